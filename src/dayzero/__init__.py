@@ -1,0 +1,1 @@
+"""Repeatable day-0 benchmarks of LLM serving."""

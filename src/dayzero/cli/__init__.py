@@ -1,0 +1,39 @@
+"""The `dayzero` command. Only the module of the command that is asked for is imported."""
+
+import importlib
+import sys
+
+import typer
+
+from dayzero.errors import DayzeroError
+
+COMMANDS = {
+    "init": "studies:init",
+    "plan": "plan:plan",
+    "lock": "lock:lock",
+    "run": "runs:run",
+    "status": "studies:status",
+    "rerun": "runs:rerun",
+    "up": "servers:up",
+    "down": "servers:down",
+    "bench": "bench:bench",
+    "report": "report:report",
+    "import": "importing:import_files",
+    "compare": "compare:compare",
+    "publish": "publish:publish",
+    "audit": "publish:audit",
+}
+_PASS_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def main() -> None:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Repeatable day-0 benchmarks of LLM serving.")(lambda: None)
+    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
+        module, function = COMMANDS[name].split(":")
+        command = getattr(importlib.import_module(f"dayzero.cli.{module}"), function)
+        app.command(name, context_settings=_PASS_OPTIONS_ON if module == "runs" else None)(command)
+    try:
+        app(prog_name="dayzero")
+    except (DayzeroError, OSError) as error:
+        sys.exit(f"dayzero: {error}")

@@ -1,0 +1,78 @@
+"""A running server, and the unmeasured control traffic to it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from dayzero.engines.dialects import DIALECTS, Dialect
+from dayzero.errors import DayzeroError
+
+if TYPE_CHECKING:
+    import requests
+
+
+class Unreachable(DayzeroError):
+    pass
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    """The root, without /v1 or a trailing slash."""
+    engine: str = "openai"
+    model: str = ""
+    """The served name."""
+    api_key: str | None = field(default=None, repr=False)
+    tokenizer: str | None = None
+    """The path of a tokenizer.json, with the model's other small files beside it."""
+    context: int | None = None
+    """The longest request that the deployment states or the server lists."""
+    extra_body: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.engine]
+
+    def call(
+        self, route: str, body: object = None, *, timeout: float = 10, stream: bool = False
+    ) -> "requests.Response":
+        """GET, or POST when there is a body. Like measured traffic, it ignores proxy variables."""
+        import ssl
+
+        import requests  # a tenth of a second that a round without control traffic need not pay
+
+        trusted = ssl.get_default_verify_paths()
+        with requests.Session() as session:
+            session.trust_env = False
+            try:
+                return session.request(
+                    "GET" if body is None else "POST",
+                    self.url + route,
+                    json=body,
+                    headers={"Authorization": f"Bearer {self.api_key}"} if self.api_key else {},
+                    timeout=timeout,
+                    stream=stream,
+                    verify=trusted.cafile or trusted.capath or True,
+                    allow_redirects=False,
+                )
+            except requests.Timeout:
+                raise Unreachable(f"{self.url}{route} gave no answer within {timeout:g} s") from None
+            except requests.RequestException as error:
+                raise Unreachable(f"cannot reach {self.url}{route}: {_root_cause(error)}") from None
+
+    def models(self) -> list[dict[str, Any]]:
+        """What /v1/models lists; each entry has an `id`."""
+        reply = self.call("/v1/models")
+        try:
+            entries = [entry for entry in reply.json()["data"] if entry["id"]]
+        except (ValueError, KeyError, TypeError):
+            entries = []
+        if not entries:
+            hint = "give the server's API key" if reply.status_code in (401, 403) else "name the served model"
+            raise DayzeroError(f"{self.url}/v1/models lists no model (HTTP {reply.status_code}); {hint}")
+        return entries
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return str(error)

@@ -1,0 +1,71 @@
+"""Crash-safe writes, locks that die with their owner, and dayzero's own folders."""
+
+import fcntl
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dayzero.errors import DayzeroError
+
+
+def write_atomic(path: Path, data: str | bytes) -> None:
+    """Replace a file so that a crash or a full disk leaves the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for an exclusive lock on a file, which is created, or on an existing folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file until every copy of the descriptor is closed; False if another process has it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def cache_dir() -> Path:
+    """Weights, engine environments and hashes, shared by all of a user's studies."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("DAYZERO_CACHE") or base / "dayzero").expanduser().absolute()
+
+
+def private_dir() -> Path:
+    """A folder on this host that only this user can enter, with a path short enough for a socket."""
+    # Not $TMPDIR: batch systems set it per job, and every process of the user must find the same folder.
+    base = Path("/tmp") if os.access("/tmp", os.W_OK) else Path(tempfile.gettempdir())
+    folder = base / f"dayzero-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    info = folder.lstat()
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
+        raise DayzeroError(f"{folder} is not private to you; remove it and run again")
+    return folder
+
+
+def bundled(name: str) -> Path:
+    """A path under workflow/, notebooks/, envs/, config/ or profiles/, in a wheel or a checkout."""
+    package = Path(__file__).parent
+    wheel = package / "bundled"
+    return (wheel if wheel.is_dir() else package.parents[1]) / name

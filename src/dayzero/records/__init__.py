@@ -1,0 +1,1 @@
+"""Versioned record formats, their paths, and atomic append-only storage."""

@@ -1,0 +1,61 @@
+"""Where a study's records live. Names in a study never start with an underscore, so ours cannot clash."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dayzero.errors import DayzeroError
+from dayzero.records.checks import ChecksRecord
+from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.slots import Slot
+from dayzero.records.starts import StartRecord
+
+
+@dataclass(frozen=True)
+class Results:
+    """The folder results/<study>."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, study: str) -> "Results":
+        return cls(Path("results", study))
+
+    @property
+    def report_dir(self) -> Path:
+        return self.folder.parent.parent / "reports" / self.folder.name
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.folder / "manifest.json"
+
+    @property
+    def study_file(self) -> Path:
+        """A copy of the study file, without its secrets."""
+        return self.folder / "_study" / "study.yaml"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.study_file.with_suffix(".lock")
+
+    def manifest(self) -> Manifest:
+        if not self.manifest_file.exists():
+            raise DayzeroError(f"{self.folder} holds no results; run or import the study first")
+        return Manifest.read(self.manifest_file)
+
+    def round_slot(self, deployment: PlannedDeployment, case: PlannedCase, number: int) -> Slot[RoundRecord]:
+        path = self.folder / deployment.name / case.name / f"round{number}.json"
+        return Slot(path, RoundRecord, case.key, deployment.pins)
+
+    def check_slot(self, deployment: PlannedDeployment, group: str) -> Slot[ChecksRecord]:
+        path = self.folder / deployment.name / "_checks" / f"{group}.json"
+        return Slot(path, ChecksRecord, deployment.checks[group], deployment.pins)
+
+    def start_dir(self, deployment: str, start: str) -> Path:
+        """Holds start.json, telemetry.jsonl, and <process>.log for each process."""
+        return self.folder / deployment / "_starts" / start
+
+    def starts(self, deployment: str) -> list[StartRecord]:
+        """Every start, oldest first. One that failed in preparation has an `error` and no `launched_at`."""
+        files = (self.folder / deployment / "_starts").glob("*/start.json")
+        return sorted(filter(None, map(StartRecord.read_if_whole, files)), key=lambda start: start.began_at)

@@ -1,0 +1,45 @@
+"""What a study asks for, stored with its results so that a report needs nothing but records."""
+
+from pydantic import JsonValue
+
+from dayzero.records.base import Part, Record
+
+
+class PlannedCase(Part):
+    name: str
+    family: str
+    kind: str = "fixed"
+    """fixed, rate, soak, slo or media."""
+    rounds: int
+    key: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    concurrency: int | None = None
+    requests: int | None = None
+    rate: float | None = None
+    settings: dict[str, JsonValue] = {}
+    """Everything that the study states of it."""
+
+
+class PlannedDeployment(Part):
+    name: str
+    engine: str = ""
+    settings: dict[str, JsonValue] = {}
+    """How the server is set up, without secrets."""
+    server_key: str = ""
+    pins: dict[str, str] = {}
+    """What the lock names. A record with other pins is stale."""
+    cases: list[PlannedCase] = []
+    checks: dict[str, str] = {}
+    """Group: key."""
+    gates: list[str] = []
+
+
+class Manifest(Record):
+    study: str
+    title: str | None = None
+    imported: bool = False
+    command: str = ""
+    """The command that reproduces the study."""
+    dayzero_version: str = ""
+    deployments: list[PlannedDeployment] = []

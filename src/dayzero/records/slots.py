@@ -1,0 +1,119 @@
+"""A slot holds the accepted result of one round or one group of checks, and every attempt at it.
+
+    round1.json                       a copy of the accepted attempt
+    attempts/round1-2/attempt.json    the second attempt, beside its raw data; never changed once ended
+    attempts/round1.last              what was last asked of the slot
+
+Snakemake deletes a job's output before it runs the job, so the attempts are what lasts.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+from dayzero.files import write_atomic
+from dayzero.records.base import Attempt, Record
+
+R = TypeVar("R", bound=Attempt)
+State = Literal["done", "restorable", "stale", "failed", "pending"]
+RECORD = "attempt.json"
+INTERRUPTED = "interrupted before it finished"
+
+
+class _Last(Record):
+    key: str
+    pins: dict[str, str]
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Slot(Generic[R]):
+    path: Path
+    kind: type[R]
+    key: str
+    pins: dict[str, str]
+
+    def is_current(self, record: Attempt | _Last) -> bool:
+        """Whether it was made for the study as it stands, on what the lock names."""
+        return record.key == self.key and all(record.pins.get(name) == pin for name, pin in self.pins.items())
+
+    def folder(self, attempt: int) -> Path:
+        return self.path.parent / "attempts" / f"{self.path.stem}-{attempt}"
+
+    def numbers(self) -> list[int]:
+        attempts = self.path.parent / "attempts"
+        names = (name.rpartition("-") for name in (os.listdir(attempts) if attempts.is_dir() else ()))  # noqa: PTH208
+        return sorted(int(number) for stem, _, number in names if stem == self.path.stem and number.isdigit())
+
+    def attempts(self) -> list[R]:
+        """Every attempt, oldest first, whatever it was made for."""
+        return [
+            self.kind.read_if_whole(self.folder(number) / RECORD)
+            or self.kind(
+                attempt=number, key=self.key, pins=self.pins, problems=["its record is missing or damaged"]
+            )
+            for number in self.numbers()
+        ]
+
+    def accepted(self) -> R | None:
+        """The result that may enter a table: valid, current, and the same as the attempt that it copies."""
+        record = self.kind.read_if_whole(self.path)
+        if record is None or not record.valid or not self.is_current(record):
+            return None
+        original = self.kind.read_if_whole(self.folder(record.attempt) / RECORD)
+        return record if original in (None, record) else None
+
+    def restorable(self) -> R | None:
+        """An earlier attempt to accept without measuring, when there is no accepted one.
+
+        That is so after an edit is undone, a copy is damaged, or a crash comes between an attempt and its
+        copy. It is not so when the user deleted the copy, which asks for a new measurement.
+        """
+        last = _Last.read_if_whole(self._last)
+        spent = last.attempts if last and self.is_current(last) and not self.path.exists() else 0
+        usable = [
+            each for each in self.attempts() if each.valid and self.is_current(each) and each.attempt > spent
+        ]
+        return usable[-1] if usable else None
+
+    def state(self) -> State:
+        if self.accepted():
+            return "done"
+        if self.restorable():
+            return "restorable"
+        if self.path.exists():
+            return "stale"
+        current = [each for each in self.attempts() if self.is_current(each)]
+        return "failed" if current and not current[-1].valid else "pending"
+
+    def ask(self) -> None:
+        """Note that a new measurement is wanted, or has been accepted: earlier attempts are spent."""
+        _Last(key=self.key, pins=self.pins, attempts=max(self.numbers(), default=0)).write(self._last)
+
+    def begin(self, run: str = "", start: str = "") -> R:
+        """Open the next attempt. Until `end` it reads as interrupted, so even kill -9 leaves it on record."""
+        number = max(self.numbers(), default=0) + 1
+        self.folder(number).mkdir(parents=True)
+        opened = self.kind(
+            attempt=number, key=self.key, pins=self.pins, run=run, start=start, problems=[INTERRUPTED]
+        )
+        opened.write(self.folder(number) / RECORD)
+        return opened
+
+    def end(self, opened: R, result: R) -> R:
+        """Store an attempt's result, and accept it if it is valid."""
+        stamps = {name: getattr(opened, name) for name in ("attempt", "key", "pins", "run", "start")}
+        record = result.model_copy(update=stamps | {"valid": result.valid and not result.problems})
+        record.write(self.folder(record.attempt) / RECORD)
+        if record.valid:
+            self.accept(record.attempt)
+        return record
+
+    def accept(self, attempt: int) -> None:
+        write_atomic(self.path, (self.folder(attempt) / RECORD).read_bytes())
+        self.ask()
+
+    @property
+    def _last(self) -> Path:
+        return self.path.parent / "attempts" / f"{self.path.stem}.last"

@@ -1,0 +1,43 @@
+"""The record of one server start: what ran, where, and how the start and the stop went."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from dayzero.records.base import Part, Record
+from dayzero.records.provenance import Provenance
+
+
+class ProbeResult(Part):
+    name: str
+    process: str = "server"
+    status: Literal["pass", "warn", "fail", "skipped"]
+    summary: str
+    remedy: str = ""
+    waived: bool = False
+    facts: dict[str, str] = {}
+    """Rows for the report's environment table, such as {"GPUs": "8 × NVIDIA H20"}. Never a host name."""
+    evidence: dict[str, JsonValue] = {}
+
+
+class StartRecord(Record):
+    id: str
+    run: str = ""
+    key: str = ""
+    """The fingerprint of the server's settings."""
+    launcher: str = ""
+    host: str = ""
+    began_at: float
+    launched_at: float | None = None
+    """When the probes were done and the engine was let go."""
+    ready_at: float | None = None
+    ended_at: float | None = None
+    error: str | None = None
+    """Why it never became ready, with the likely cause and the end of its log."""
+    died: str | None = None
+    """How it ended, if it died or hung after it was ready."""
+    served_name: str | None = None
+    engine_version: str | None = None
+    caveats: list[str] = []
+    provenance: Provenance = Provenance()
+    probes: list[ProbeResult] = []

@@ -1,0 +1,41 @@
+"""Resource samples, one JSON line each, taken for as long as a server lives."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from dayzero.records.base import FORMAT_VERSION, Part
+
+
+class Card(Part):
+    index: int
+    utilization_percent: float | None = None
+    memory_mib: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    clock_mhz: float | None = None
+    energy_j: float | None = None
+    """A counter that only rises."""
+    throttled: list[str] | None = None
+    foreign_processes: int | None = None
+
+
+class Sample(Part):
+    format_version: int = FORMAT_VERSION
+    time: float
+    process: str = "server"
+    cards: list[Card] = []
+    cpu_percent: float | None = None
+    """Of one core, over the server's whole process tree."""
+    memory_mib: float | None = None
+    server: dict[str, float] = {}
+    """From the engine's own metrics: running, waiting, cache_usage, preemptions."""
+
+
+def read_samples(path: Path) -> Iterator[Sample]:
+    """A line that a crash cut short is passed over."""
+    if path.exists():
+        with path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError):
+                    yield Sample.model_validate_json(line)

@@ -1,0 +1,214 @@
+"""A deployment: one way of serving the model, and what is asked of it."""
+
+import os
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from dayzero.errors import DayzeroError
+from dayzero.redaction import MASK, is_secret_name, redact, secrets_in
+from dayzero.study.cases import Case, Family, Prompts, Validity
+from dayzero.study.checks import Checking
+from dayzero.study.command import flag_value, tidy
+from dayzero.study.fields import EnvName, Name, Names, Port, Rounds, Seconds, Strict, Tokens, Url, listed
+from dayzero.study.launch import Container, Kubernetes
+from dayzero.study.weights import Model
+
+Engine = Literal["vllm", "sglang", "llama.cpp", "openai"]
+Command = Annotated[str, AfterValidator(tidy)]
+Devices = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)]
+MAIN = "server"
+"""The name of a deployment's process when it has only one."""
+
+
+class Timeouts(Strict):
+    start: Seconds = 3600
+    idle: Seconds = 600
+    probe: Seconds = 300
+    stop: Seconds = 30
+    hold: Seconds = 1800
+
+
+class Hardware(Strict):
+    """What the probes must find, for each process of the deployment."""
+
+    accelerator: Literal["nvidia", "ascend", "none"] | None = None
+    count: int | None = Field(None, ge=0)
+    model: str | None = None
+    memory_gib: float | None = Field(None, gt=0)
+
+
+class Process(Strict):
+    """One command of a deployment."""
+
+    command: Command
+    image: str | None = None
+    port: Port | None = None
+    env: dict[EnvName, str] = {}
+    devices: Devices | None = None
+    """The cards it may use; None is all that it can see, and an empty list is none."""
+    host: str | None = None
+    ready: str | None = None
+    """A path that answers 200 once this process is up; by default the engine's health route."""
+
+
+class Shared(Checking):
+    """Keys that a study states for all its deployments, and that each deployment may replace."""
+
+    model: Model | None = None
+    models: dict[Name, Model] = {}
+    """Further models by name: `draft` is supplied to the command as $DRAFT_MODEL."""
+    cases: dict[Name, Family] = {}
+    rounds: Rounds = 3
+    seed: int = Field(0, ge=0)
+    validity: Validity = Validity()
+    timeouts: Timeouts = Timeouts()
+    expect: Hardware = Hardware()
+    waive: Names = ()
+    telemetry_interval: Seconds = 1
+    environment: str | None = None
+    """A conda environment file whose programs come first on PATH, or the name of one in envs/."""
+    mounts: dict[str, str] = {}
+    """Path inside the container: local file or folder. Hashed into the record."""
+    container: Container | None = None
+    kubernetes: Kubernetes | None = None
+
+
+# What changes the server. Everything else may be edited without restarting it.
+_SERVER_KEYS = {
+    "engine", "command", "url", "processes", "image", "port", "env", "devices", "model", "models",
+    "environment", "mounts", "container", "kubernetes", "served_name",
+}  # fmt: skip
+
+
+class Deployment(Shared):
+    name: Name
+    engine: Engine
+    command: Command | None = None
+    url: Url | None = None
+    processes: dict[Name, Process] = {}
+    """Started in order; requests go to the last."""
+    image: str | None = None
+    port: Port | None = None
+    env: dict[EnvName, str] = {}
+    devices: Devices | None = None
+    served_name: str | None = None
+    api_key_env: EnvName | None = None
+    context: Tokens | None = None
+    prompts: Prompts = "auto"
+    extra_body: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if sum(map(bool, (self.command, self.url, self.processes))) != 1:
+            raise ValueError(
+                "give exactly one of command (to start a server), url (one that runs) or processes"
+            )
+        if self.url and (unused := [key for key in ("image", "port", "env") if getattr(self, key)]):
+            raise ValueError(f"a deployment with a url starts nothing; remove {unused[0]}")
+        for process in self.launches.values():
+            if not self.model and ("$MODEL " in f"{process.command} " or "${MODEL}" in process.command):
+                raise ValueError(
+                    "the command uses $MODEL, but there is no model; add model: with a repo or path"
+                )
+            spelled = flag_value(process.command, "--port") or ""
+            if spelled.isdigit() and int(spelled) != process.port:
+                raise ValueError(
+                    f"the command spells out port {spelled}; add `port: {spelled}`, or use $PORT"
+                )
+        names = [case.name for case in self.matrix]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two cases are named {twice}; rename one family")
+        for case in self.matrix:
+            if self.stated_context and case.context > self.stated_context:
+                raise ValueError(
+                    f"case {case.name} needs {case.context:,} tokens of context, but the deployment has "
+                    f"{self.stated_context:,}; shorten the case, or give this deployment its own cases"
+                )
+        return self
+
+    @cached_property
+    def matrix(self) -> list[Case]:
+        return [case for name, family in self.cases.items() for case in family.expand(name)]
+
+    def rounds_of(self, case: Case) -> int:
+        return case.rounds or (1 if case.kind == "soak" else self.rounds)
+
+    @cached_property
+    def launches(self) -> dict[str, Process]:
+        """Every process to start, with the deployment's image, env and devices filled in."""
+        own = self.processes
+        if self.command:
+            own = {MAIN: Process.model_construct(command=self.command, port=self.port)}
+        return {
+            name: process.model_copy(
+                update={
+                    "image": process.image or self.image,
+                    "env": self.env | process.env,
+                    "devices": self.devices if process.devices is None else process.devices,
+                }
+            )
+            for name, process in own.items()
+        }
+
+    @property
+    def all_models(self) -> dict[str, Model]:
+        return ({"model": self.model} if self.model else {}) | self.models
+
+    @cached_property
+    def stated_context(self) -> int | None:
+        flags = ["--max-model-len", "--context-length", "--ctx-size"]
+        flags += ["-c"] if self.engine == "llama.cpp" else []
+        values = [flag_value(process.command, *flags) or "" for process in self.launches.values()]
+        return self.context or min(
+            (int(value) for value in values if value.isdigit() and int(value)), default=None
+        )
+
+    def api_key(self) -> str | None:
+        """From the named variable, or else the key that the command gives the server."""
+        if self.api_key_env:
+            if not os.environ.get(self.api_key_env):
+                raise DayzeroError(
+                    f"deployments.{self.name}.api_key_env: export {self.api_key_env}; it is not set"
+                )
+            return os.environ[self.api_key_env].strip()
+        for process in list(self.launches.values())[-1:]:
+            names = ("VLLM_API_KEY", "LLAMA_API_KEY")
+            key = flag_value(process.command, "--api-key", *names) or next(
+                filter(None, map(process.env.get, names)), None
+            )
+            if key:
+                return os.path.expandvars(process.env.get(key.strip("${}"), key))
+        return None
+
+    def secrets(self) -> set[str]:
+        """Values that must reach no record, log or report."""
+        found = {
+            value for name, value in os.environ.items() if is_secret_name(name) or name == self.api_key_env
+        }
+        _conceal(self.stated(), found)
+        return found - {""}
+
+    def settings(self) -> dict[str, Any]:
+        """How the server is set up, without secrets."""
+        keys = _SERVER_KEYS | {"context", "prompts", "extra_body"}
+        return {key: _conceal(value, set()) for key, value in self.stated().items() if key in keys}
+
+    def server_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings().items() if key in _SERVER_KEYS}
+
+
+def _conceal(value: Any, found: set[str], name: str = "") -> Any:
+    """A copy of the settings with secrets masked; the secrets are added to `found`."""
+    if isinstance(value, dict):
+        return {key: _conceal(item, found, str(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_conceal(item, found, name) for item in value]
+    if not isinstance(value, str):
+        return value
+    if is_secret_name(name) and not value.startswith("$"):
+        found.add(value)
+        return MASK
+    found |= secrets_in(value)
+    return redact(value)

@@ -1,0 +1,150 @@
+"""Turns a study file into a Study, or into one message that names the line, the key and the fix."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from dayzero.errors import DayzeroError
+from dayzero.redaction import redact
+from dayzero.study.command import with_flags
+from dayzero.study.deployments import Deployment, Shared
+from dayzero.study.schema import Study
+from dayzero.study.source import Place, Source, read_source
+
+_TOP_KEYS = ["study", "title", "deployments", *Shared.model_fields]
+_MERGED = {"timeouts", "validity", "expect", "container", "kubernetes", "env"}
+
+
+class _Mistake(Exception):
+    def __init__(self, place: Place, message: str) -> None:
+        self.place, self.message = place, message
+
+
+def read_study(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
+    source = read_source(path)
+    data = {key: value for key, value in {**source.data, **(overrides or {})}.items() if value is not None}
+    try:
+        return Study.model_validate(_resolve(data) | {"file": path.absolute()})
+    except _Mistake as mistake:
+        found = [(mistake.place, mistake.message)]
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        # A misspelt key is also a missing one; only the first message helps.
+        found = [_explain(each) for each in [e for e in errors if e["type"] == "extra_forbidden"] or errors]
+    messages = dict.fromkeys(_locate(path, source, data, place, message) for place, message in found)
+    raise DayzeroError(redact("\n".join(list(messages)[:10])))
+
+
+def _resolve(data: dict[str, Any]) -> dict[str, Any]:
+    """Hand the shared keys down to each deployment. Keys that start with x- only hold anchors."""
+    for key in data:
+        if key not in _TOP_KEYS and not key.startswith(("x-", ".")):
+            raise _Mistake((key,), "unknown key" + suggest(key, _TOP_KEYS))
+    resolved: dict[str, Any] = {key: data[key] for key in ("study", "title", "deployments") if key in data}
+    if isinstance(deployments := data.get("deployments"), dict):
+        shared = {key: data[key] for key in Shared.model_fields if key in data}
+        resolved["deployments"] = {
+            name: _over(shared, _extended(deployments, name, ())) | {"name": name} for name in deployments
+        }
+    return resolved
+
+
+def _extended(deployments: dict[str, Any], name: str, seen: tuple[str, ...]) -> dict[str, Any]:
+    place = ("deployments", name)
+    if not isinstance(deployments[name], dict):
+        raise _Mistake(place, "expected keys such as engine and command, indented below it")
+    own = dict(deployments[name])
+    if "name" in own:
+        raise _Mistake((*place, "name"), "unknown key; did you mean served_name?")
+    base, flags = own.pop("extends", None), own.pop("flags", None)
+    if base is not None:
+        if str(base) not in deployments:
+            raise _Mistake(
+                (*place, "extends"), f"there is no deployment {base}" + suggest(str(base), list(deployments))
+            )
+        if str(base) in (*seen, name):
+            raise _Mistake((*place, "extends"), "deployments cannot extend each other in a circle")
+        own = _over(_extended(deployments, str(base), (*seen, name)), own)
+    if flags is not None:
+        if not (
+            isinstance(flags, dict) and all(flag.startswith("-") for flag in flags) and own.get("command")
+        ):
+            raise _Mistake((*place, "flags"), "expected changes to a command, such as {--max-num-seqs: 1}")
+        values = {flag: json.dumps(v) if isinstance(v, dict | list) else v for flag, v in flags.items()}
+        own["command"] = with_flags(str(own["command"]), values)
+    return own
+
+
+def _over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A deployment's key replaces the inherited one, and an empty one removes it. Groups of settings
+    merge, as does a model that names no source of its own."""
+    merged = base | own
+    for key, value in own.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            if key in _MERGED or (key == "model" and not {"repo", "path"} & set(value)):
+                merged[key] = base[key] | value
+        elif key == "cases" and isinstance(value, list) and isinstance(base.get(key, {}), dict):
+            known = base.get(key, {})
+            if unknown := [str(family) for family in value if str(family) not in known]:
+                raise _Mistake(
+                    ("cases",), f"a deployment lists the case {unknown[0]}, which is not defined here"
+                )
+            merged[key] = {str(family): known[str(family)] for family in value}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(choices)}"
+
+
+def _explain(error: ErrorDetails) -> tuple[Place, str]:
+    place = tuple(str(part) for part in error["loc"] if part != "[key]")
+    match error["type"]:
+        case "extra_forbidden":
+            return place, "unknown key" + suggest(place[-1], _keys_at(place[:-1]))
+        case "missing":
+            return place, "missing; add it"
+        case "value_error":
+            return place, error["msg"].removeprefix("Value error, ")
+        case "model_type" | "dict_type":
+            return place, "expected keys and values, indented below it"
+        case _:
+            expected = error["msg"].replace("Input should be", "expected")
+            return place, f"{expected}, not {error['input']!r:.60}"
+
+
+def _keys_at(place: Place) -> list[str]:
+    def models(annotation: object) -> list[type[BaseModel]]:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            return [annotation]
+        return [model for argument in get_args(annotation) for model in models(argument)]
+
+    model: type[BaseModel] = Study
+    named = False
+    for part in place:
+        if not named and part in model.model_fields:
+            annotation = model.model_fields[part].annotation
+            model, named = next(iter(models(annotation)), model), str(annotation).startswith("dict[")
+        else:
+            named = False
+    if model is Deployment:
+        return [key for key in model.model_fields if key != "name"] + ["extends", "flags"]
+    return list(model.model_fields)
+
+
+def _locate(path: Path, source: Source, data: dict[str, Any], place: Place, message: str) -> str:
+    inherited = len(place) > 2 and place[0] == "deployments" and place[2] in data
+    if inherited and (
+        place[:3] not in source.lines or (place not in source.lines and place[2:] in source.lines)
+    ):
+        place = place[2:]
+    line = next(
+        (source.lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in source.lines), 0
+    )
+    return f"{path}{f', line {line}' if line else ''}: {'.'.join(place) + ': ' if place else ''}{message}"

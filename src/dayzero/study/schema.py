@@ -1,0 +1,56 @@
+"""The study as a whole, and the fingerprints that decide when a measurement is stale."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from dayzero.study.cases import Case
+from dayzero.study.deployments import Deployment
+from dayzero.study.fields import Name, Strict, fingerprint
+
+PROTOCOL = 1
+"""Raise this when a change to the method makes earlier rounds incomparable with new ones."""
+MAX_STUDY_ROUNDS = 20_000
+
+
+class Study(Strict):
+    """A study as read: every deployment carries the shared keys that apply to it."""
+
+    study: Name
+    title: str | None = None
+    deployments: dict[Name, Deployment] = Field(min_length=1, max_length=100)
+    file: Path
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        total = sum(each.rounds_of(case) for each in self.deployments.values() for case in each.matrix)
+        if total > MAX_STUDY_ROUNDS:
+            raise ValueError(
+                f"{total:,} rounds are more than the limit of {MAX_STUDY_ROUNDS:,}; split the study"
+            )
+        if not total and not any(each.check_groups() for each in self.deployments.values()):
+            raise ValueError("there is nothing to run; add cases or checks")
+        return self
+
+    @property
+    def lock_file(self) -> Path:
+        return self.file.with_suffix(".lock")
+
+    def locate(self, path: str) -> Path:
+        """A path in a study file is relative to that file."""
+        return self.file.parent / Path(path).expanduser()
+
+
+def server_key(deployment: Deployment) -> str:
+    return fingerprint(deployment.server_settings())
+
+
+def case_key(deployment: Deployment, case: Case) -> str:
+    sent = deployment.prompts, deployment.extra_body, deployment.seed, deployment.validity.stated()
+    return fingerprint(PROTOCOL, server_key(deployment), sent, case.stated(exclude={"rounds"}))
+
+
+def check_key(deployment: Deployment, group: str) -> str:
+    sent = deployment.extra_body, deployment.seed
+    return fingerprint(PROTOCOL, server_key(deployment), sent, group, deployment.check_groups()[group])
