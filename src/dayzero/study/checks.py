@@ -1,8 +1,45 @@
-"""Which checks a deployment gets, and their settings."""
+"""Which checks a deployment gets, and what makes their results stale."""
 
-from pydantic import JsonValue
+import difflib
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
 
-from dayzero.study.fields import Names, Strict
+from pydantic import JsonValue, PrivateAttr, ValidationInfo, model_validator
+
+from dayzero.study.check_settings import (
+    Accuracy,
+    Agreement,
+    CustomCheck,
+    Markers,
+    Reasoning,
+    Recall,
+    Retest,
+    Sampling,
+    media_type,
+    tier_name,
+)
+from dayzero.study.fields import Name, Names, Strict
+
+GROUPS = {
+    "text": ("model_listed", "arithmetic", "multi_turn", "stream", "non_latin", "json_object", "json_schema"),
+    "reasoning": (),
+    "tools": ("single_call", "result_used", "streamed", "nested", "parallel", "valid_arguments", "no_markup"),
+    "images": ("count_shapes", "receipt", "chart", "two_images", "plain_colour", "bordered_colour"),
+    "video": ("colour_order",),
+    "code": ("function",),
+    "errors": ("corrupt_image", "corrupt_video", "overlong_prompt", "bad_parameter", "disconnect"),
+    "recall": (),
+    "accuracy": (),
+    "agreement": (),
+}
+"""The built-in groups. Where no checks are named here, the group's settings name them."""
+RETESTS = "+retests"
+"""Ends the name of the job that holds a group's retests, so that adding one never reruns the original."""
+
+_NO_PROMPT = ("errors", "accuracy", "agreement", "text.model_listed")
+_OWN_ANSWER = ("recall", "tools", "code", "text.multi_turn", "text.stream", "text.json_object", "text.json_schema")  # fmt: skip
 
 
 class Checking(Strict):
@@ -10,13 +47,130 @@ class Checking(Strict):
 
     checks: Names = ()
     gates: Names = ()
+    check_sampling: Sampling = Sampling()
+    markers: Markers = Markers()
+    reasoning: Reasoning = Reasoning()
+    recall: Recall = Recall()
+    accuracy: Accuracy = Accuracy()
+    agreement: Agreement = Agreement()
+    custom_checks: dict[Name, CustomCheck] = {}
+    retests: dict[Name, Retest] = {}
+
+    _folder: Path | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _known_checks(self, info: ValidationInfo) -> Self:
+        if folder := (info.context or {}).get("folder"):
+            self._folder = Path(folder)
+        groups = [*GROUPS, *(check.group for check in self.custom_checks.values())]
+        for group in self.checks:
+            _require(group, groups, "checks: there is no group")
+        for group in groups:
+            names = [*self._check_names(group), *self.retests_in(group)]
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f"two checks of the group {group} are named {twice}; rename yours")
+        for name, retest in self.retests.items():
+            self._check_retest(f"retests.{name}", retest, groups)
+        for gate in self.gates:
+            self._check_gate(gate, groups)
+        return self
+
+    def _check_retest(self, place: str, retest: Retest, groups: list[str]) -> None:
+        _require(retest.group, groups, f"{place}.of: there is no group")
+        if {retest.of, retest.group} & set(_NO_PROMPT):
+            raise ValueError(f"{place}.of: {retest.of} has no prompt to change; remove the retest")
+        if retest.check or retest.group not in ("recall", "reasoning"):
+            known = [f"{retest.group}.{name}" for name in self._check_names(retest.group)]
+            _require(retest.of, known, f"{place}.of: there is no check")
+        built_in = retest.check not in self.custom_in(retest.group)
+        if retest.expect and built_in and {retest.of, retest.group} & set(_OWN_ANSWER):
+            raise ValueError(f"{place}.expect: {retest.of} judges its answers itself; remove expect")
+
+    def _check_gate(self, gate: str, groups: list[str]) -> None:
+        group, dot, _ = gate.partition(".")
+        _require(group, groups, "gates: there is no group")
+        if group not in self.checks:
+            raise ValueError(f"gates: {gate} is never run; add {group} to checks, or write `gates: []`")
+        if group == "agreement":
+            raise ValueError("gates: agreement is known only after every deployment has run; remove it")
+        if group == "accuracy" and self.accuracy.threshold is None:
+            raise ValueError("gates: accuracy cannot fail without accuracy.threshold; add one")
+        if dot:
+            names = [*self._check_names(group), *self.retests_in(group)]
+            _require(gate, [f"{group}.{name}" for name in names], "gates: there is no check")
+
+    def _check_names(self, group: str) -> list[str]:
+        named_by_settings: dict[str, Iterable[str]] = {
+            "reasoning": self.reasoning.modes,
+            "recall": [*map(tier_name, self.recall.tiers), *(["control"] if self.recall.control else [])],
+            "accuracy": self.accuracy.tasks,
+        }
+        return [*GROUPS.get(group, ()), *named_by_settings.get(group, ()), *self.custom_in(group)]
+
+    def custom_in(self, group: str) -> dict[str, CustomCheck]:
+        return {name: check for name, check in self.custom_checks.items() if check.group == group}
+
+    def retests_in(self, group: str) -> dict[str, Retest]:
+        return {name: retest for name, retest in self.retests.items() if retest.group == group}
 
     def check_groups(self) -> dict[str, JsonValue]:
         """Each group to run, as one job, with all the settings that shape its results."""
-        return dict.fromkeys(self.checks)
+        jobs: dict[str, JsonValue] = {}
+        for group in self.checks:
+            jobs[group] = settings = self._settings(group)
+            if retests := self.retests_in(group):
+                jobs[group + RETESTS] = [settings, {name: each.stated() for name, each in retests.items()}]
+        return jobs
+
+    def _settings(self, group: str) -> JsonValue:
+        if group == "accuracy":
+            folder = self.accuracy.task_folder
+            return [self.accuracy.stated(exclude={"timeout"}), self._digest(folder) if folder else None]
+        if group == "agreement":
+            switches = self.check_sampling.stated(exclude={"temperature", "top_p", "max_tokens"})
+            return [self.agreement.stated(), switches]
+        settings: dict[str, JsonValue] = {
+            "sampling": self.check_sampling.stated(),
+            "markers": self.markers.stated(),
+            "own": getattr(self, group).stated() if group in ("reasoning", "recall") else None,
+            "custom": {
+                name: [check.stated(), *map(self._digest, check.media)]
+                for name, check in self.custom_in(group).items()
+            },
+        }
+        return {key: value for key, value in settings.items() if value}
+
+    def _digest(self, path: str) -> str | None:
+        """Of a file or a folder beside the study. What cannot be read is reported by preparation."""
+        if self._folder is None:
+            return None
+        root, digest = self._folder / Path(path).expanduser(), hashlib.sha256()
+        try:
+            for file in sorted(root.rglob("*")) if root.is_dir() else [root]:
+                if file.is_file() and "__pycache__" not in file.parts:
+                    with file.open("rb") as content:
+                        digest.update(hashlib.file_digest(content, "sha256").digest())
+        except OSError:
+            return None
+        return digest.hexdigest()
 
     def gate_groups(self) -> list[str]:
-        return list(dict.fromkeys(gate.split(".")[0] for gate in self.gates))
+        """The jobs, among `check_groups`, whose results the gates need."""
+        parts = (gate.partition(".") for gate in self.gates)
+        return list(
+            dict.fromkeys(group + RETESTS * (name in self.retests_in(group)) for group, _, name in parts)
+        )
 
     def sends_video(self) -> bool:
-        return "video" in self.checks
+        """Whether a check needs the server to decode a video. The errors group only asks if it can."""
+        files = [
+            path for group in self.checks for each in self.custom_in(group).values() for path in each.media
+        ]
+        return "video" in self.checks or any(media_type(path).startswith("video") for path in files)
+
+
+def _require(name: str, known: list[str], complaint: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
+        fix = f"did you mean {close[0]}?" if close else f"choose from {', '.join(dict.fromkeys(known))}"
+        raise ValueError(f"{complaint} {name}; {fix}")

@@ -1,0 +1,39 @@
+"""Reads what an answer commits to. A hedge, a denial or a list of guesses commits to nothing."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import groupby
+
+_EVASIVE = re.compile(
+    r"\b(?:not|no|never|neither|cannot|unable|unsure|unknown|unclear|sorry|maybe|perhaps|possibly|probably"
+    r"|might|could|guess|either|or|whether|if|approximately|roughly|(?:more|less|fewer|greater) than"
+    r"|at (?:least|most)|(?:about|around|over|under) \d+)\b|n['’]t\b|[?≠≈]"
+    r"|不是|不对|不等于|不知道|不确定|无法|不能|可能|也许|或|大约|抱歉|没有"
+)
+_COLOURS = {
+    "red": "red|红|紅|赤", "green": "green|绿|綠|緑", "blue": "blue|蓝|藍|青", "yellow": "yellow|黄|黃",
+    "white": "white|白", "black": "black|黑|黒", "grey": "gr[ae]y|灰", "orange": "orange|橙",
+    "purple": "purple|violet|magenta|紫", "pink": "pink|粉", "brown": "brown|棕", "cyan": "cyan|teal",
+}  # fmt: skip
+_COLOUR = re.compile(
+    "|".join(f"(?P<{name}>(?<![a-z])(?:{words})(?![a-z]))" for name, words in _COLOURS.items())
+)
+
+
+def folded(text: str) -> str:
+    """Without differences of case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def is_evasive(answer: str) -> bool:
+    return bool(_EVASIVE.search(folded(answer)))
+
+
+def names_colours(answer: str, expected: Sequence[str]) -> bool:
+    """Exactly these colours, in order. A white border and black marks may be mentioned after the first."""
+    named = [match.lastgroup for match in _COLOUR.finditer(folded(answer))]
+    named[1:] = [name for name in named[1:] if name not in ("white", "black")]
+    if len(named) != len(expected):
+        named = [name for name, _ in groupby(named)]
+    return named == list(expected) and not is_evasive(answer)
