@@ -1,0 +1,63 @@
+"""Server-sent events, parsed to the HTML standard from bytes that may be split anywhere."""
+
+from msgspec import Struct
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class Event(Struct, frozen=True, gc=False):
+    data: bytes
+    name: bytes = b""
+    """The `event:` field, which most servers leave out."""
+
+
+class Parser:
+    """Feed it a response body piece by piece. Comments, and an event that is never ended, yield nothing."""
+
+    __slots__ = ("_after_cr", "_between", "_data", "_first", "_line", "_name")
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._name = b""
+        self._first = True
+        self._after_cr = False
+        self._between = False
+
+    def feed(self, piece: bytes) -> list[Event]:
+        """The events that this piece completes."""
+        # Nearly every piece is one whole event of one line.
+        if self._between:
+            line, _, rest = piece.partition(b"\n")
+            if rest == b"\n" and line[:6] == b"data: " and 13 not in line:
+                return [Event(line[6:])]
+        if not piece:
+            return []
+        if self._after_cr:
+            piece = piece.removeprefix(b"\n")
+        self._after_cr = piece.endswith(b"\r")
+        events = [event for line in self._lines(piece) if (event := self._take(line))]
+        self._between = not (self._line or self._data or self._name or self._after_cr or self._first)
+        return events
+
+    def _lines(self, piece: bytes) -> list[bytes]:
+        *lines, rest = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
+        if lines:
+            lines[0] = bytes(self._line + lines[0])
+            self._line.clear()
+            if self._first:
+                lines[0], self._first = lines[0].removeprefix(_BOM), False
+        self._line += rest
+        return lines
+
+    def _take(self, line: bytes) -> Event | None:
+        if not line:
+            event = Event(b"\n".join(self._data), self._name) if self._data else None
+            self._data, self._name = [], b""
+            return event
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            self._name = value.removeprefix(b" ")
+        return None

@@ -1,0 +1,105 @@
+"""Text of ordinary words, fitted to an exact number of tokens.
+
+Random tokens would be simpler, but their text tokenises to another length, and stray bytes among them make
+a model write broken UTF-8, which some servers hold back or answer with an error.
+"""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import TypeVar
+
+from dayzero.errors import DayzeroError
+
+T = TypeVar("T")
+
+WORDS = tuple(
+    """
+    the of and to in is that for it as with was on be by at this have from or one had not but what all were
+    when we there can an your which their said if do will each about how up out them then she many some so
+    these would other into has more her two like him see time could no make than first been its who now
+    people my made over did down only way find use may water long little very after words called just where
+    most know get through back much before go good new write our used me man too any day same right look
+    think also around another came come work three word must because does part even place well such here
+    take why things help put years different away again off went old number great tell men say small every
+    found still between name should home big give air line set own under read last never us left end along
+    while might next sound below saw something thought both few those always show large often together
+    asked house world going want school important until form food keep children feet land side without boy
+    once animal life enough took four head above kind began almost live page got earth need far hand high
+    year mother light country father let night picture being study second soon story since white ever paper
+    hard near better best across during today however sure knew try told young sun thing whole hear example
+    heard several change answer room sea against top turned learn point city play toward five using himself
+    usually money seen car morning body upon family later turn move face door cut done group true half red
+    fish plants living black eat short run book gave order open ground cold really table remember tree
+    course front space inside ago early brought close nothing though idea became add become grow draw yet
+    less wind behind letter among able dog shown mean rest perhaps certain six feel fire ready green yes
+    built special ran full town complete person hot anything hold state list stood hundred ten fast felt
+    kept notice strong voice probably area horse matter stand box start class piece surface river common
+    stop talk whether fine round dark past ball girl road blue instead either held already warm gone
+    finally summer understand moon mind outside power problem longer winter deep heavy carefully follow
+    beautiful everyone leave everything game system bring watch shell dry within floor ice ship themselves
+    begin fact third quite carry distance although sat possible heart real simple snow rain easy leaves
+    size wild weather pattern sky walked main someone center field stay itself boat question wide least
+    """.split()  # noqa: SIM905
+)
+
+
+def draw(pool: Sequence[T], count: int, seed: object) -> list[T]:
+    """Random items, the same on every machine and version of Python. A longer draw extends a shorter."""
+    numbers = struct.unpack(f"<{count}H", hashlib.shake_128(str(seed).encode()).digest(2 * count))
+    size = len(pool)
+    return [pool[number % size] for number in numbers]
+
+
+class Vocabulary:
+    """A model's tokenizer, and the ordinary words that it writes as one token."""
+
+    def __init__(self, tokenizer: str) -> None:
+        from tokenizers import Tokenizer
+
+        try:
+            self._tokenizer = Tokenizer.from_file(tokenizer)
+        except Exception as error:  # the library raises nothing narrower
+            raise DayzeroError(f"cannot read the tokenizer {tokenizer}: {error}") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._path = tokenizer
+        lead = len(self.encode("the"))
+        spelled = {word: self.encode(f"the {word}")[lead:] for word in WORDS}
+        whole = [word for word in WORDS if len(spelled[word]) == len(self.encode(word)) == 1]
+        self.words: Sequence[str] = whole if len(whole) >= 32 else WORDS
+        self.ids: Sequence[int] = sorted({token for word in self.words for token in spelled[word]})
+
+    def encode(self, text: str) -> list[int]:
+        """Without BOS or any other special token."""
+        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
+
+    def count(self, text: str) -> int:
+        return len(self.encode(text))
+
+    def text(self, tokens: int, seed: object) -> str:
+        """Random words that are exactly this many tokens."""
+        return self.fit(" ".join(draw(self.words, tokens, seed)), tokens)
+
+    def fit(self, text: str, tokens: int) -> str:
+        """Cut the text, or add words to its end, until it is exactly this many tokens."""
+        for attempt in range(64):
+            missing = tokens - self.count(text)
+            if not missing:
+                return text
+            if missing > 0:
+                text = " ".join([text, *draw(self.words, missing, (attempt, tokens))]).lstrip()
+            else:
+                text = text[: self._tokenizer.encode(text, add_special_tokens=False).offsets[tokens][0]]
+                # Chat templates trim a trailing space, which would change the count.
+                if text.endswith(" "):
+                    text = text.rstrip() + "." * (self.count(text.rstrip()) < tokens)
+        raise DayzeroError(f"cannot fit text to {tokens:,} tokens with {self._path}; use `prompts: ids`")
+
+
+@cache
+def vocabulary(tokenizer: str) -> Vocabulary:
+    """The vocabulary of a tokenizer.json, read once."""
+    return Vocabulary(tokenizer)
