@@ -1,0 +1,64 @@
+"""The names that other tools and people give to the things in a result, and ours for them."""
+
+import re
+import unicodedata
+
+LABELS = {
+    "deployment", "engine", "backend", "label", "case", "tag", "model", "dataset", "date", "status",
+}  # fmt: skip
+SHAPE = {"round", "input_tokens", "output_tokens", "concurrency", "requests"}
+TOTALS = {"completed", "failed", "total_input_tokens", "total_output_tokens"}
+COUNTS = SHAPE | TOTALS
+THROUGHPUTS = {"request_throughput", "output_throughput", "total_token_throughput", "request_goodput"}
+LATENCY = re.compile(r"(mean|median|std|max|p\d+(?:\.\d+)?)_(ttft|tpot|itl|e2el|first_chunk|first_answer)_ms")
+
+_ALIASES = {
+    "case": "case_id case_name",
+    "round": "repeat rep repetition trial",
+    "model": "model_id model_name",
+    "dataset": "dataset_name",
+    "input_tokens": "input_len input_length isl",
+    "output_tokens": "output_len output_length osl",
+    "concurrency": "max_concurrency",
+    "requests": "num_prompts num_requests",
+    "rate": "request_rate",
+    "completed": "successful_requests",
+    "failed": "failed_requests",
+    "duration": "duration_s benchmark_duration_s",
+    "total_output_tokens": "total_generated_tokens",
+    "request_throughput": "request_throughput_req_s req_s",
+    "output_throughput": "output_throughput_tok_s output_token_throughput_tok_s output_tok_s",
+    "total_token_throughput": "total_throughput total_token_throughput_tok_s",
+}
+_KNOWN = {key: key for key in LABELS | COUNTS | THROUGHPUTS | {"rate", "duration"}} | {
+    alias: key for key, aliases in _ALIASES.items() for alias in aliases.split()
+}
+_BY_LETTERS = {name.replace("_", ""): key for name, key in _KNOWN.items()}
+_STATISTIC = r"(?P<statistic>mean|avg|median|std|max|p\d+(?:\.\d+)?)"
+_QUANTITY = r"(?P<quantity>ttft|tpot|itl|e2elatency|e2el|e2e|firstchunk|firstanswer)"
+_LATENCIES = [
+    re.compile(f"{first}{second}(?P<unit>ms|s|)")
+    for first, second in ((_STATISTIC, _QUANTITY), (_QUANTITY, _STATISTIC))
+]
+_SPELLING = {
+    "avg": "mean", "e2e": "e2el", "e2elatency": "e2el", "firstchunk": "first_chunk",
+    "firstanswer": "first_answer",
+}  # fmt: skip
+
+
+def meaning(name: str) -> tuple[str, int] | None:
+    """Our key for a column, and the factor that gives our unit; 0 for a latency without a unit."""
+    letters = re.sub(r"[^\w.]|_|(?<!\d)\.|\.(?!\d)", "", unicodedata.normalize("NFKC", name[:200]).lower())
+    if letters in _BY_LETTERS:
+        return _BY_LETTERS[letters], 1
+    for pattern in _LATENCIES:
+        if match := pattern.fullmatch(letters):
+            statistic, quantity = (
+                _SPELLING.get(match[part], match[part]) for part in ("statistic", "quantity")
+            )
+            return f"{statistic}_{quantity}_ms", {"ms": 1, "s": 1000, "": 0}[match["unit"]]
+    return None
+
+
+def is_metric(key: str) -> bool:
+    return key in TOTALS or key in THROUGHPUTS or key == "duration" or bool(LATENCY.fullmatch(key))

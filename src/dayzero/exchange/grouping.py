@@ -1,0 +1,159 @@
+"""Decides which deployment and which case each imported run is a round of."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from dayzero.errors import DayzeroError
+from dayzero.exchange.names import folder_name
+from dayzero.exchange.runs import Run
+from dayzero.records.manifest import PlannedCase, PlannedDeployment
+from dayzero.study.fields import fingerprint
+
+_ENGINES = ("vllm", "sglang", "llama.cpp", "openai")
+_LOAD = re.compile(r"(?<=.)[-_](?:c\d+|r\d+(?:\.\d+)?)$", re.I)
+_MEAN_LENGTHS = "lengths_are_means"
+
+
+@dataclass
+class Group:
+    """A deployment as it grows. Names that differ in letter case alone are one name."""
+
+    planned: PlannedDeployment
+    cases: dict[str, PlannedCase] = field(default_factory=dict)
+
+
+def named_deployment(run: Run) -> str | None:
+    name = run.labels.get("deployment") or run.labels.get("engine") or run.labels.get("label")
+    return name.lower() if name and name.lower() in _ENGINES else name
+
+
+def group_of(run: Run, option: str | None, groups: dict[str, Group]) -> Group:
+    """The run's deployment, which is added to `groups` if it is new."""
+    backend = run.labels.get("backend", "").lower()
+    chosen = option or named_deployment(run)
+    if not chosen and not backend:
+        raise DayzeroError(f"{run.where}: names no deployment; pass --deployment, or fill an engine column")
+    name = folder_name(run.where, chosen or backend)
+    model = run.origin.model
+    settings: dict[str, JsonValue] = ({"model": model} if model else {}) | run.server_settings
+    taken = groups.get(name.casefold())
+    if taken and not chosen and taken.planned.settings.get("model") != model:
+        # A backend names a protocol, which the servers of two models may share.
+        name = folder_name(run.where, f"{name}-{(model or 'other').rpartition('/')[2]}"[:64])
+    said = run.labels.get("engine", backend).lower()
+    engine = next((each for each in _ENGINES if said.startswith(each)), "")
+    group = groups.setdefault(name.casefold(), Group(PlannedDeployment(name=name, engine=engine)))
+    for key, value in settings.items():
+        if (earlier := group.planned.settings.get(key, value)) != value:
+            raise DayzeroError(
+                f"{run.where}: its {key} is {value}, but that of the deployment {name} is {earlier}; "
+                "import it with a --deployment of its own"
+            )
+    group.planned = group.planned.model_copy(update={"settings": group.planned.settings | settings})
+    return group
+
+
+def case_names(runs: list[Run]) -> list[str | None]:
+    """The names that the files give. One that spans several loads names a family, not a case."""
+
+    def given(run: Run) -> str:
+        return run.labels.get("case") or run.labels.get("tag") or ""
+
+    loads, lengths = defaultdict(set), defaultdict(set)
+    spellings: dict[str, str] = {}
+    for run in runs:
+        loads[given(run).casefold()].add(_load(run))
+        lengths[given(run).casefold()].add((run.input_tokens, run.output_tokens))
+
+    def name(run: Run) -> str:
+        text, key = given(run), given(run).casefold()
+        if "case" not in run.labels and len(lengths[key]) > 1:
+            text += f"-{_family(run)}{_load(run)}"
+        elif len(loads[key]) > 1 and not _LOAD.search(text):
+            text += _load(run)
+        folder = folder_name(run.where, text)
+        if (other := spellings.setdefault(folder.casefold(), text)).casefold() != text.casefold():
+            raise DayzeroError(f"{run.where}: {text!r} and {other!r} would share a folder; rename one")
+        return folder
+
+    return [name(run) if given(run) else None for run in runs]
+
+
+def case_of(run: Run, name: str | None, group: Group, groups: dict[str, Group]) -> PlannedCase:
+    """The case that the run is a round of: one of the group's, or a new one without rounds."""
+    if name is None:
+        # Other deployments' cases count too: a report sets cases of one name side by side.
+        cases = [case for each in (group, *groups.values()) for case in each.cases.values()]
+        kin = [case for case in cases if _same_requests(case, run)]
+        twins = [case for case in kin if _same_load(case, run) and case.requests == run.requests]
+        if own := next((case for case in twins if case in group.cases.values()), None):
+            return own
+        family = kin[0].family if kin else _family(run)
+        plain = family + _load(run)
+        names = plain, f"{plain}-n{run.requests}", f"{plain}-{fingerprint(run.requests, _settings(run))[:6]}"
+        taken = {case.name.casefold() for case in cases}
+        free = [case.name for case in twins if case.name.casefold() not in group.cases]
+        free += [each for each in names if each.casefold() not in taken]
+        name = folder_name(run.where, (free or names[-1:])[0])
+    else:
+        family = _LOAD.sub("", name)
+    case = group.cases.get(name.casefold())
+    # A run in which every request failed may not show its lengths.
+    if case and not (_same_load(case, run) and (_same_requests(case, run) or not run.record.valid)):
+        raise DayzeroError(
+            f"{run.where}: its lengths, concurrency or rate differ from the other rounds of "
+            f"{group.planned.name}/{case.name}; correct them, or give it another case name"
+        )
+    return case or PlannedCase(
+        name=name,
+        family=family,
+        kind="rate" if run.rate else "fixed",
+        rounds=0,
+        key=fingerprint("imported", name),
+        input_tokens=round(run.input_tokens) if run.input_tokens else None,
+        output_tokens=round(run.output_tokens) if run.output_tokens else None,
+        concurrency=run.concurrency,
+        requests=run.requests,
+        rate=run.rate,
+        settings=_settings(run) | ({_MEAN_LENGTHS: True} if _has_mean_lengths(run) else {}),
+    )
+
+
+def _settings(run: Run) -> dict[str, JsonValue]:
+    return run.load_settings | ({"dataset": run.labels["dataset"]} if "dataset" in run.labels else {})
+
+
+def _dataset(run: Run) -> str | None:
+    """The name of a dataset that sets its own lengths."""
+    dataset = run.labels.get("dataset", "random")
+    return None if dataset.startswith("random") else dataset
+
+
+def _family(run: Run) -> str:
+    lengths = {"in": run.input_tokens, "out": run.output_tokens}
+    return _dataset(run) or "-".join(f"{side}{n:.0f}" for side, n in lengths.items() if n) or "run"
+
+
+def _load(run: Run) -> str:
+    return (f"-c{run.concurrency}" if run.concurrency else "") + (f"-r{run.rate:g}" if run.rate else "")
+
+
+def _has_mean_lengths(run: Run) -> bool:
+    return any(length and length % 1 for length in (run.input_tokens, run.output_tokens))
+
+
+def _same_load(case: PlannedCase, run: Run) -> bool:
+    return (case.concurrency, case.rate) == (run.concurrency, run.rate)
+
+
+def _same_requests(case: PlannedCase, run: Run) -> bool:
+    """Lengths that are means of random prompts move a little from round to round."""
+    if {key: value for key, value in case.settings.items() if key != _MEAN_LENGTHS} != _settings(run):
+        return False
+    tolerance = 0.05 if _MEAN_LENGTHS in case.settings or _has_mean_lengths(run) else 0
+    pairs = (case.input_tokens, run.input_tokens), (case.output_tokens, run.output_tokens)
+    return bool(_dataset(run)) or all(math.isclose(a or 0, b or 0, rel_tol=tolerance) for a, b in pairs)

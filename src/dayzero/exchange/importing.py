@@ -1,0 +1,160 @@
+"""Stores other tools' runs as the rounds of a study that is marked as imported."""
+
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from dayzero.errors import DayzeroError
+from dayzero.exchange.details import ORIGIN, Origin
+from dayzero.exchange.grouping import Group, case_names, case_of, group_of, named_deployment
+from dayzero.exchange.runs import Run
+from dayzero.exchange.sources import read_runs
+from dayzero.files import locked
+from dayzero.records.layout import Results
+from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.slots import Slot
+from dayzero.study.fields import MAX_ROUNDS
+from dayzero.study.schema import MAX_STUDY_ROUNDS
+
+MAX_DEPLOYMENTS = 100
+MAX_CASES = 1000
+
+
+@dataclass(frozen=True)
+class Imported:
+    added: int
+    known: int
+    """Runs that the study had already."""
+    notes: list[str]
+    """How the files were read, and every run that is not a valid round."""
+
+
+def import_results(
+    files: Sequence[Path],
+    results: Results,
+    deployment: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Imported:
+    """Everything is read and checked before anything is written."""
+    runs, notes = [], []
+    for file in files:
+        own, remarks = read_runs(file, decimal, encoding)
+        runs += _distinct(file, own, deployment)
+        notes += remarks
+    _plan(runs, results, deployment)
+    results.folder.mkdir(parents=True, exist_ok=True)
+    with locked(results.folder):
+        # Planned again, since another import may have held the lock.
+        manifest, rounds = _plan(runs, results, deployment)
+        if not results.manifest_file.exists():
+            manifest.model_copy(update={"deployments": []}).write(results.manifest_file)
+        for slot, run in rounds:
+            _store(slot, run)
+            notes += [f"{run.where}: not a valid round: {problem}" for problem in run.record.problems]
+        if rounds:
+            options = {"--deployment": deployment, "--decimal": decimal, "--encoding": encoding}
+            words = ["dayzero", "import", *(run.record.imported_from or "" for _, run in rounds)]
+            words = [*dict.fromkeys(words), "--study", manifest.study]
+            words += [word for flag, value in options.items() if value for word in (flag, value)]
+            command = f"{manifest.command}\n{shlex.join(words)}".strip()
+            # Written last: until then, the new rounds are no part of the study.
+            manifest.model_copy(update={"command": command}).write(results.manifest_file)
+    return Imported(len(rounds), len(runs) - len(rounds), notes)
+
+
+def _distinct(file: Path, runs: list[Run], option: str | None) -> list[Run]:
+    """Two lines of a CSV with the same rounded figures are two rounds; a round given twice is a mistake."""
+    names = {(named_deployment(run) or run.labels.get("backend", "")).casefold() for run in runs}
+    if option and len(names) > 1:
+        raise DayzeroError(f"{file} holds several deployments, which --deployment would mix; leave it out")
+    numbered: dict[object, Run] = {}
+    copies: Counter[object] = Counter()
+    distinct = []
+    for run in runs:
+        shape = run.input_tokens, run.output_tokens, run.concurrency, run.rate, run.requests
+        place = tuple(run.labels.items()), shape
+        if run.number is None:
+            copies[place, run.origin.fingerprint] += 1
+            if (copy := copies[place, run.origin.fingerprint]) > 1 and run.record.client == "unknown":
+                origin = run.origin.model_copy(update={"fingerprint": f"{run.origin.fingerprint}-{copy}"})
+                run = replace(run, origin=origin)
+        elif (first := numbered.setdefault((place, run.number), run)).origin != run.origin:
+            raise DayzeroError(
+                f"{run.where}: round {run.number} of this case has other figures at {first.where}; "
+                "keep one, or number them apart"
+            )
+        distinct.append(run)
+    return distinct
+
+
+def _plan(
+    runs: list[Run], results: Results, option: str | None
+) -> tuple[Manifest, list[tuple[Slot[RoundRecord], Run]]]:
+    manifest = _existing(results)
+    groups = {
+        each.name.casefold(): Group(each, {case.name.casefold(): case for case in each.cases})
+        for each in manifest.deployments
+    }
+    known = {
+        (each.name, case.name, fingerprint)
+        for each in manifest.deployments
+        for case in each.cases
+        for fingerprint in _fingerprints(results, each, case)
+    }
+    placed = []
+    for run, name in zip(runs, case_names(runs), strict=True):
+        group = group_of(run, option, groups)
+        case = case_of(run, name, group, groups)
+        group.cases[case.name.casefold()] = case
+        if len(groups) > MAX_DEPLOYMENTS or sum(len(each.cases) for each in groups.values()) > MAX_CASES:
+            raise DayzeroError(
+                f"{run.where}: past the limit of {MAX_DEPLOYMENTS} deployments or {MAX_CASES:,} cases; "
+                "split the study"
+            )
+        if (identity := (group.planned.name, case.name, run.origin.fingerprint)) not in known:
+            known.add(identity)
+            placed.append((group, case.name.casefold(), run))
+    rounds = []
+    for group, name, run in sorted(placed, key=lambda each: each[2].number or 0):
+        case = group.cases[name] = group.cases[name].model_copy(
+            update={"rounds": group.cases[name].rounds + 1}
+        )
+        if case.rounds > MAX_ROUNDS:
+            raise DayzeroError(f"{run.where}: {case.name} would pass the limit of {MAX_ROUNDS} rounds a case")
+        rounds.append((results.round_slot(group.planned, case, case.rounds), run))
+    deployments = [
+        each.planned.model_copy(update={"cases": [*each.cases.values()]}) for each in groups.values()
+    ]
+    if len(known) > MAX_STUDY_ROUNDS:
+        raise DayzeroError(f"more than the limit of {MAX_STUDY_ROUNDS:,} rounds; split the study")
+    return manifest.model_copy(update={"deployments": deployments}), rounds
+
+
+def _existing(results: Results) -> Manifest:
+    if results.manifest_file.exists() and (manifest := results.manifest()).imported:
+        return manifest
+    if any(results.folder.glob("[!.]*")):
+        raise DayzeroError(f"{results.folder} holds a study that was not imported; choose another --study")
+    return Manifest(study=results.folder.name, imported=True, dayzero_version=version("dayzero"))
+
+
+def _fingerprints(results: Results, deployment: PlannedDeployment, case: PlannedCase) -> list[str]:
+    slots = (results.round_slot(deployment, case, number + 1) for number in range(case.rounds))
+    origins = (Origin.read_if_whole(slot.folder(1) / ORIGIN) for slot in slots)
+    return [origin.fingerprint for origin in origins if origin]
+
+
+def _store(slot: Slot[RoundRecord], run: Run) -> None:
+    # The manifest does not list this slot, so whatever is in it was left by an import that was cut short.
+    slot.path.unlink(missing_ok=True)
+    for number in slot.numbers():
+        shutil.rmtree(slot.folder(number))
+    opened = slot.begin()
+    run.origin.write(slot.folder(opened.attempt) / ORIGIN)
+    slot.end(opened, run.record)

@@ -1,0 +1,24 @@
+"""Turns names from options and from other people's files into folders, and never into paths."""
+
+import re
+
+from dayzero.errors import DayzeroError
+from dayzero.records.layout import Results
+from dayzero.study.fields import check_name
+
+
+def study_results(name: str) -> Results:
+    try:
+        return Results.of(check_name(name))
+    except ValueError as error:
+        raise DayzeroError(f"--study: {error}") from None
+
+
+def folder_name(where: str, text: str) -> str:
+    """Keeps a name, but for what a folder cannot have."""
+    try:
+        if ".." in text or text.startswith(("/", "\\")):
+            raise ValueError(f"{text!r:.80} is a path, not a name; rename it")
+        return check_name(re.sub(r"[^\w.+-]+", "-", text).strip("-_.+") or text)
+    except ValueError as error:
+        raise DayzeroError(f"{where}: {error}") from None

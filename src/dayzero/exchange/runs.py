@@ -1,0 +1,207 @@
+"""One run of another tool, in our terms: what was asked of the server, what was measured, what is amiss."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import JsonValue, ValidationError
+
+from dayzero.errors import DayzeroError
+from dayzero.exchange.columns import COUNTS, LABELS, LATENCY, THROUGHPUTS, is_metric, meaning
+from dayzero.exchange.details import Details, Origin
+from dayzero.records.rounds import Metrics, RoundRecord
+from dayzero.redaction import redact
+from dayzero.study.fields import fingerprint
+
+# SGLang embeds its whole configuration, with the key and the addresses. Only these are kept.
+_SERVER_SETTINGS = (
+    "version", "dtype", "quantization", "kv_cache_dtype", "context_length", "tp_size", "pp_size", "dp_size",
+    "ep_size", "mem_fraction_static", "max_running_requests", "chunked_prefill_size", "attention_backend",
+    "disable_radix_cache", "speculative_algorithm",
+)  # fmt: skip
+_LOAD_SETTINGS = ("burstiness", "random_range_ratio", "sharegpt_output_len", "ramp_up_strategy")
+_PASSED = {"pass", "passed", "ok", "success", "valid", "done", "completed", "true"}
+
+
+@dataclass(frozen=True)
+class Run:
+    where: str
+    labels: dict[str, str]
+    """Whichever the file gives of deployment, engine, backend, label, case, tag, model, dataset and date."""
+    number: int | None
+    input_tokens: float | None
+    output_tokens: float | None
+    """As the file states them, or else the mean of its requests."""
+    concurrency: int | None
+    rate: float | None
+    requests: int | None
+    load_settings: dict[str, JsonValue]
+    server_settings: dict[str, JsonValue]
+    origin: Origin
+    record: RoundRecord
+
+
+def run_from_row(where: str, file: str, row: Mapping[str, object]) -> Run:
+    return _run(where, file, row, {})
+
+
+def run_from_json(where: str, file: str, data: Mapping[str, object]) -> Run:
+    raw = {key.strip().lower(): value for key, value in data.items()}
+    sglang = "total_output_tokens_retokenized" in raw
+    if sglang or "max_concurrency" in raw:
+        raw.pop("concurrency", None)  # SGLang's is a measured mean, not the limit that was set
+    if str(raw.get("dataset_name")).startswith("random"):
+        # SGLang writes these defaults for every dataset.
+        raw = {key.removeprefix("random_") if key.endswith("_len") else key: v for key, v in raw.items()}
+    else:
+        raw.pop("random_range_ratio", None)
+    row: dict[str, object] = {}
+    for name, value in raw.items():
+        key, factor = meaning(name) or ("", 0)
+        if factor and value is not None and not isinstance(value, list | dict):
+            number = None if key in LABELS else _json_number(where, name, key, value)
+            row[key] = value if key in LABELS else number and number * factor
+    return _run(where, file, row, raw)
+
+
+def _json_number(where: str, name: str, key: str, value: object) -> float | None:
+    """`--metadata` makes every value text. NaN is unknown, and an infinite rate is no rate."""
+    try:
+        number = float(str(value).strip() or "nan")
+    except ValueError:
+        raise DayzeroError(f"{where}: {name} is {value!r:.60}; expected a number") from None
+    return None if math.isnan(number) or (key in ("rate", "concurrency") and number == math.inf) else number
+
+
+def _run(where: str, file: str, row: Mapping[str, object], raw: Mapping[str, object]) -> Run:
+    labels = {key: text for key in sorted(LABELS) if (text := _text(row.get(key)))}
+    numbers = _numbers(where, row)
+    # Clients write a latency of 0 when they had nothing to measure.
+    stated: Metrics = {
+        key: value
+        for key, value in numbers.items()
+        if is_metric(key) and (value or key.startswith("std_") or not LATENCY.fullmatch(key))
+    }
+    if not stated:
+        raise DayzeroError(
+            f"{where}: holds no metric, such as output_throughput; expected one run of `vllm bench serve` "
+            "or of SGLang's bench_serving, or one round of a CSV"
+        )
+    problems = _problems(numbers, labels, raw)
+    details = None if problems else _details(where, raw, numbers.get("completed"))
+    server = info if isinstance(info := raw.get("server_info"), dict) else {}
+    model = labels.get("model") or _text(server.get("model_path"))
+    origin = Origin(
+        fingerprint=fingerprint(stated, numbers.get("round")),
+        model=(model.rstrip("/").rpartition("/")[2] if model.startswith(("/", "~", ".")) else model) or None,
+        stated=stated,
+        details=details,
+        computed=details.statistics() if details else {},
+    )
+    client = "sglang" if "total_output_tokens_retokenized" in raw else "vllm" if "tokenizer_id" in raw else ""
+    completed = numbers.get("completed")
+
+    def length(key: str) -> float | None:
+        total = numbers.get(f"total_{key}")
+        return numbers.get(key) or (total / completed if total and completed else None)
+
+    return Run(
+        where=where,
+        labels=labels,
+        number=int(numbers["round"]) if "round" in numbers else None,
+        input_tokens=length("input_tokens"),
+        output_tokens=length("output_tokens"),
+        concurrency=int(numbers.get("concurrency", 0)) or None,
+        rate=numbers.get("rate") or None,
+        requests=int(numbers.get("requests") or (completed or 0) + numbers.get("failed", 0)) or None,
+        load_settings=_plain(raw, _LOAD_SETTINGS),
+        server_settings=_plain(server, _SERVER_SETTINGS),
+        origin=origin,
+        record=RoundRecord(
+            valid=not problems,
+            problems=problems,
+            caveats=_caveats(origin, numbers, raw),
+            client=client or "unknown",
+            imported_from=_text(file),
+            metrics=origin.metrics(),
+        ),
+    )
+
+
+def _text(value: object) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in str("" if value is None else value)[:300])
+    return redact(" ".join(printable.split()))
+
+
+def _plain(data: Mapping[str, object], keys: tuple[str, ...]) -> dict[str, JsonValue]:
+    return {
+        key: value if isinstance(value, int | float) and abs(value) < 1e15 else _text(value)
+        for key in keys
+        if isinstance(value := data.get(key), str | int | float)
+    }
+
+
+def _numbers(where: str, row: Mapping[str, object]) -> dict[str, float]:
+    numbers: dict[str, float] = {}
+    for key, value in row.items():
+        if key not in LABELS and isinstance(value, float):
+            if not 0 <= value < 1e15 or (key in COUNTS and not value.is_integer()):
+                kind = "whole" if key in COUNTS else "finite"
+                raise DayzeroError(f"{where}: {key} is {value:g}; expected a {kind} number of zero or more")
+            numbers[key] = int(value) if key in COUNTS else value
+    return numbers
+
+
+def _problems(numbers: dict[str, float], labels: dict[str, str], raw: Mapping[str, object]) -> list[str]:
+    errors = [_text(error) for error in _listed(raw.get("errors")) if error]
+    completed, asked = numbers.get("completed"), numbers.get("requests", 0)
+    failed = max(numbers.get("failed", 0), len(errors), asked - completed if completed is not None else 0)
+    problems = [_text(problem) for problem in _listed(raw.get("problems"))]
+    if failed:
+        problems.append(
+            f"{failed:g} of its requests failed" + (f", the first with: {errors[0]}" if errors else "")
+        )
+    elif 0 in (completed, numbers.get("output_throughput"), numbers.get("duration")):
+        problems.append("no request produced any output")
+    elif not any(key in THROUGHPUTS or key == "duration" or LATENCY.fullmatch(key) for key in numbers):
+        problems.append("the file gives no throughput and no latency for it")
+    if labels.get("status", "ok").lower() not in _PASSED:
+        problems.append(f"the file gives its status as {labels['status']}")
+    return problems or (["the file marks it as invalid"] if raw.get("valid") is False else [])
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
+
+
+def _details(where: str, raw: Mapping[str, object], completed: float | None) -> Details | None:
+    if not raw.get("ttfts"):
+        return None
+    fix = "restore the file, or remove ttfts to import its summary alone"
+    try:
+        details = Details.model_validate({key: raw.get(key) or None for key in Details.model_fields})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(map(str, error["loc"])) or "ttfts"
+        raise DayzeroError(f"{where}: {place}: {error['msg'].removeprefix('Value error, ')}; {fix}") from None
+    if completed not in (None, len(details.ttfts)):
+        raise DayzeroError(f"{where}: {len(details.ttfts)} timings for {completed} completed requests; {fix}")
+    return details
+
+
+def _caveats(origin: Origin, numbers: dict[str, float], raw: Mapping[str, object]) -> list[str]:
+    caveats = [
+        f"the file's {quantity.upper()} figures disagree with its own timings, so none was computed from them"
+        for quantity in sorted(origin.contradicted())
+    ]
+    if not ({"failed", "requests"} & set(numbers) or "errors" in raw):
+        caveats.append("the file does not say whether any request failed")
+    total, completed = numbers.get("total_output_tokens"), numbers.get("completed")
+    duration, throughput = numbers.get("duration"), numbers.get("output_throughput")
+    if total and duration and throughput and not math.isclose(total / duration, throughput, rel_tol=0.02):
+        caveats.append("the file's output throughput is not its output tokens divided by its duration")
+    length = numbers.get("output_tokens")
+    if total and completed and length and not math.isclose(total / completed, length, rel_tol=0.02):
+        share = f"{total / completed / length:.0%}"
+        caveats.append(f"lengths were not fixed: the replies averaged {share} of the stated output tokens")
+    return caveats

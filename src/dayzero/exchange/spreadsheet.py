@@ -1,0 +1,136 @@
+"""Reads a per-round CSV in the forms that spreadsheets save it, and guesses no number."""
+
+import csv
+import io
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from dayzero.errors import DayzeroError
+from dayzero.exchange.columns import COUNTS, LABELS, is_metric, meaning
+
+Row = dict[str, object]
+_HEADER_WITHIN = 50
+_EMPTY = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = {
+    point: re.compile(
+        rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’_]\d{{3}})+|(?=[{point}]\d))"
+        rf"(?:[{point}]\d*)?(?:e[-+]?\d{{1,3}})?"
+    )
+    for point, group in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class _Column:
+    index: int
+    title: str
+    key: str
+    factor: int
+
+
+def read_rows(name: str, text: str, decimal: str | None) -> tuple[list[tuple[str, Row]], list[str]]:
+    """Each row with its place in the file, and the titles of the columns that mean nothing to us."""
+    try:
+        delimiter, header, lines = _table(name, text)
+    except csv.Error as error:
+        raise DayzeroError(f"{name}: not a readable CSV ({error}); check its quotes") from None
+    columns = _columns(name, header)
+    numeric = [column for column in columns if column.key not in LABELS]
+    for number, cells in lines:
+        if any(cells[len(header) :]) or len(cells) <= columns[-1].index:
+            raise DayzeroError(
+                f"{name}, line {number}: {len(cells)} cells under {len(header)} column titles; complete or "
+                f"remove the line, and quote any value that holds a {delimiter!r}"
+            )
+    marks = {mark for _, cells in lines for column in numeric for mark in _marks(cells[column.index])}
+    if not marks and delimiter == ",":
+        # Where the comma is the decimal mark, spreadsheets separate cells with semicolons.
+        marks = {".", ","} if any("," in cells[c.index] for _, cells in lines for c in numeric) else {"."}
+    point = decimal or (marks.pop() if len(marks) == 1 else None)
+    rows = []
+    for number, cells in lines:
+        where = f"{name}, line {number}"
+        row: Row = {column.key: cells[column.index] or None for column in columns}
+        row |= {column.key: _number(where, column, cells[column.index], point) for column in numeric}
+        rows.append((where, row))
+    return rows, [title for title in header if title and not meaning(title)]
+
+
+def _table(name: str, text: str) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
+    """The delimiter, the line that names the most columns, and the lines of data below it."""
+    candidates = [
+        (sum(bool(meaning(cell)) for cell in cells[:500]), -number, delimiter, cells)
+        for delimiter in ",;\t|"
+        for number, cells in enumerate(islice(_reader(text, delimiter), _HEADER_WITHIN))
+    ]
+    known, above, delimiter, header = max(candidates, default=(0, 0, ",", []))
+    if known < 2:
+        raise DayzeroError(
+            f"{name}: neither JSON nor a CSV with a line of column titles such as "
+            "engine,case,concurrency,output_throughput,p95_ttft_ms"
+        )
+    header = [_tidy(cell) for cell in header]
+    reader = _reader(text, delimiter)
+    lines = [(reader.line_num, [_tidy(cell) for cell in cells]) for cells in islice(reader, 1 - above, None)]
+    data = [(n, cells) for n, cells in lines if any(cells) and cells != header and not _is_remark(cells)]
+    return delimiter, header, data
+
+
+def _reader(text: str, delimiter: str) -> "csv.Reader":  # type: ignore[name-defined]
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _tidy(cell: str) -> str:
+    visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", cell)).strip()
+    return re.sub(r'^="(.*)"$|^\'(?=\d)', lambda match: match[1] or "", visible)
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cell[:1].isdigit() for cell in cells[1:])
+
+
+def _columns(name: str, header: list[str]) -> list[_Column]:
+    columns: dict[str, _Column] = {}
+    for index, title in enumerate(header):
+        if found := meaning(title):
+            key, factor = found
+            if key in columns:
+                raise DayzeroError(f"{name}: {columns[key].title!r} and {title!r} both give {key}; keep one")
+            if not factor:
+                raise DayzeroError(f"{name}: the column {title!r} has no unit; end its title in _ms or _s")
+            columns[key] = _Column(index, title, key, factor)
+    if not any(map(is_metric, columns)):
+        raise DayzeroError(f"{name}: no column holds a metric; add one such as output_throughput")
+    return list(columns.values())
+
+
+def _marks(cell: str) -> set[str]:
+    """The decimal mark that this cell proves, if it can be read in one way only."""
+    readable = {point for point, pattern in _NUMBER.items() if pattern.fullmatch(cell.lower())}
+    return readable if len(readable) == 1 else set()
+
+
+def _number(where: str, column: _Column, cell: str, point: str | None) -> float | None:
+    text = cell.lower().removeprefix("+")
+    if text in _EMPTY or (column.key in ("rate", "concurrency") and text in ("inf", "infinity", "∞")):
+        return None
+    if _AMBIGUOUS.fullmatch(text):
+        if column.key in COUNTS and not text.endswith("000"):
+            return float(re.sub(r"\D", "", text))
+        if point is None:
+            raise DayzeroError(
+                f"{where}: {column.title} is {cell}, and the file does not show whether {cell[-4]!r} marks "
+                "decimals or thousands; pass --decimal . or --decimal ,"
+            )
+    else:
+        point = next((mark for mark in _NUMBER if _NUMBER[mark].fullmatch(text)), None)
+    if point is None or len(text) > 100:
+        raise DayzeroError(
+            f"{where}: {column.title} is {cell!r:.60}; write a number of zero or more without a unit, "
+            "or leave the cell empty"
+        )
+    return float(Decimal(re.sub(rf"[^\de+\-{point}]", "", text).replace(",", ".")) * column.factor)
