@@ -1,0 +1,1 @@
+"""A run of a study as jobs: what is left to do, and the doing of each."""

@@ -1,6 +1,9 @@
 """The record of one server start: what ran, where, and how the start and the stop went."""
 
-from typing import Literal
+import os
+import socket
+import time
+from typing import Literal, Self
 
 from pydantic import JsonValue
 
@@ -41,3 +44,8 @@ class StartRecord(Record):
     caveats: list[str] = []
     provenance: Provenance = Provenance()
     probes: list[ProbeResult] = []
+
+    @classmethod
+    def begin(cls, run: str, key: str) -> Self:
+        name = time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime()) + os.urandom(3).hex()
+        return cls(id=name, run=run, key=key, host=socket.gethostname(), began_at=time.time())

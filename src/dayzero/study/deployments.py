@@ -28,6 +28,7 @@ class Timeouts(Strict):
     probe: Seconds = 300
     stop: Seconds = 30
     hold: Seconds = 1800
+    host: Seconds = 600
 
 
 class Hardware(Strict):
@@ -51,6 +52,8 @@ class Process(Strict):
     host: str | None = None
     ready: str | None = None
     """A path that answers 200 once this process is up; by default the engine's health route."""
+    wait: bool = True
+    """False starts the next process at once, for ranks that become ready only together."""
 
 
 class Shared(Checking):
@@ -187,24 +190,24 @@ class Deployment(Shared):
         found = {
             value for name, value in os.environ.items() if is_secret_name(name) or name == self.api_key_env
         }
-        _conceal(self.stated(), found)
+        conceal(self.stated(), found)
         return found - {""}
 
     def settings(self) -> dict[str, Any]:
         """How the server is set up, without secrets."""
         keys = _SERVER_KEYS | {"context", "prompts", "extra_body"}
-        return {key: _conceal(value, set()) for key, value in self.stated().items() if key in keys}
+        return {key: conceal(value, set()) for key, value in self.stated().items() if key in keys}
 
     def server_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings().items() if key in _SERVER_KEYS}
 
 
-def _conceal(value: Any, found: set[str], name: str = "") -> Any:
+def conceal(value: Any, found: set[str], name: str = "") -> Any:
     """A copy of the settings with secrets masked; the secrets are added to `found`."""
     if isinstance(value, dict):
-        return {key: _conceal(item, found, str(key)) for key, item in value.items()}
+        return {key: conceal(item, found, str(key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_conceal(item, found, name) for item in value]
+        return [conceal(item, found, name) for item in value]
     if not isinstance(value, str):
         return value
     if is_secret_name(name) and not value.startswith("$"):

@@ -26,7 +26,7 @@ def read_text(path: Path) -> str:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise DayzeroError(f"{path}: larger than the limit of 1 MiB for a study file")
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = raw.decode("utf-8-sig")
     except OSError as error:
         raise DayzeroError(f"{path}: {error.strerror}; `dayzero init` writes a starter study") from None
     except UnicodeDecodeError as error:

@@ -1,0 +1,68 @@
+"""States a study in the terms of its records."""
+
+import shlex
+from importlib.metadata import version
+from pathlib import Path
+
+from dayzero.files import bundled, write_atomic
+from dayzero.provenance.lock import pins
+from dayzero.records.layout import Results
+from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
+from dayzero.redaction import redact
+from dayzero.study.cases import Case
+from dayzero.study.deployments import Deployment, conceal
+from dayzero.study.schema import Study, case_key, check_key, server_key
+
+
+def planned_case(deployment: Deployment, case: Case) -> PlannedCase:
+    shown = {"name", "family", "input_tokens", "output_tokens", "concurrency", "requests", "rate"}
+    return PlannedCase(
+        **case.model_dump(include=shown),
+        kind=case.kind,
+        rounds=deployment.rounds_of(case),
+        key=case_key(deployment, case),
+        settings=conceal(case.stated(), set()),
+    )
+
+
+def planned_deployment(study: Study, deployment: Deployment) -> PlannedDeployment:
+    return PlannedDeployment(
+        name=deployment.name,
+        engine=deployment.engine,
+        settings=deployment.settings(),
+        server_key=server_key(deployment),
+        pins=pins(study, deployment),
+        cases=[planned_case(deployment, case) for case in deployment.matrix],
+        checks={group: check_key(deployment, group) for group in deployment.check_groups()},
+        gates=list(deployment.gates),
+    )
+
+
+def store_manifest(study: Study, text: str, overrides: list[str]) -> None:
+    """Store what the study asks for, its file's text and its lock, beside the results."""
+    results = Results.of(study.study)
+    secrets = {secret for deployment in study.deployments.values() for secret in deployment.secrets()}
+    write_atomic(results.study_file, redact(text, secrets))
+    if study.lock_file.exists():
+        write_atomic(results.lock_file, study.lock_file.read_bytes())
+    Manifest(
+        study=study.study,
+        title=study.title,
+        command=redact(shlex.join(_command(study.file) + (["--config", *overrides] if overrides else []))),
+        dayzero_version=version("dayzero"),
+        deployments=[planned_deployment(study, each) for each in study.deployments.values()],
+    ).write(results.manifest_file)
+
+
+def _command(file: Path) -> list[str]:
+    here = Path.cwd()
+    name = str(file.relative_to(here)) if file.is_relative_to(here) else file.name
+    if bundled("Snakefile").parent != here:
+        return ["dayzero", "run", name]
+    return [
+        "snakemake",
+        "--cores",
+        "8",
+        "report",
+        *([] if name == "config/config.yaml" else ["--configfile", name]),
+    ]

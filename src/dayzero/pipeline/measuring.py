@@ -1,0 +1,157 @@
+"""The two jobs that lease a server: one round, and one group of checks."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from dayzero.checks.gates import unmet
+from dayzero.errors import DayzeroError
+from dayzero.pipeline.manifest import planned_deployment
+from dayzero.pipeline.ticket import Ticket
+from dayzero.records.base import Attempt
+from dayzero.records.checks import ChecksRecord
+from dayzero.records.layout import Results
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.slots import Slot
+from dayzero.redaction import mask_values
+from dayzero.serving.lease import Abandoned, Lease, lease
+from dayzero.serving.protocol import Claim
+from dayzero.study.deployments import Deployment
+
+R = TypeVar("R", bound=Attempt)
+Say = Callable[[str], None]
+
+
+def run_round(ticket: Ticket, deployment: Deployment, case_name: str, number: int, say: Say) -> None:
+    planned = planned_deployment(ticket.study, deployment)
+    index = [case.name for case in planned.cases].index(case_name)
+    slot = Results.of(ticket.study.study).round_slot(planned, planned.cases[index], number)
+    if _restored(ticket, slot, say):
+        return
+    require_gates(ticket, deployment)
+    from dayzero.load.measure import measure
+
+    def work(server: Lease, attempt: int) -> RoundRecord:
+        say(
+            f"{ticket.progress.get(str(slot.path), 'round')}: {case_name}, repeat {number}, attempt {attempt}"
+        )
+        record = measure(
+            server.grant.endpoint,
+            deployment.matrix[index],
+            round=number,
+            folder=slot.folder(attempt),
+            seed=deployment.seed,
+            repeat=attempt - 1 if deployment.url else server.grant.repeat,
+            prompts=deployment.prompts,
+            validity=deployment.validity,
+            idle_timeout=deployment.timeouts.idle,
+            mark=server.mark,
+            vllm=(server.grant.vllm,),
+        )
+        after = server.release(suspect=not record.valid or bool(record.metrics.get("failed")), record=record)
+        measured = {"metrics": record.metrics | after.metrics, "caveats": record.caveats + after.caveats}
+        return _with_death(record.model_copy(update=measured), after.died)
+
+    record = _attempt(ticket, deployment, slot, case_name, number, work, say)
+    if not record.valid:
+        problems = "\n".join(f"- {problem}" for problem in record.problems)
+        raise DayzeroError(
+            f"{case_name} round {number} is invalid (see {slot.folder(record.attempt)}):\n{problems}"
+        )
+    throughput, ttft = record.metrics.get("output_throughput"), record.metrics.get("median_ttft_ms")
+    say(f"valid: {throughput:,.1f} tok/s, median TTFT {ttft:,.1f} ms" if throughput and ttft else "valid")
+
+
+def run_checks(ticket: Ticket, deployment: Deployment, group: str, say: Say) -> None:
+    slot = Results.of(ticket.study.study).check_slot(planned_deployment(ticket.study, deployment), group)
+    if _restored(ticket, slot, say):
+        return
+    from dayzero.checks.run import run_group
+
+    deaths = 0
+
+    def work(server: Lease, attempt: int) -> ChecksRecord:
+        nonlocal deaths
+        began = time.time()
+        results = run_group(server.grant.endpoint, ticket.study, deployment, group, slot.folder(attempt), say)
+        record = ChecksRecord(valid=True, results=results, started_at=began, ended_at=time.time())
+        died = server.release(
+            suspect=any(each.status == "error" or each.fault == "serving" for each in results)
+        ).died
+        deaths += bool(died)
+        # One death may be an accident, and must not be taken for a finding. The second is the finding.
+        if died and deaths > 1:
+            return record.model_copy(update={"server_died": True, "caveats": [died]})
+        return _with_death(record, died)
+
+    record = _attempt(ticket, deployment, slot, f"the {group} checks", 0, work, say)
+    if record.server_died:
+        say(f"the server died during the {group} checks; trying them once more")
+        record = _attempt(ticket, deployment, slot, f"the {group} checks", 0, work, say)
+    if not record.valid:
+        raise DayzeroError("\n".join(record.problems))
+    passed = sum(each.status == "pass" for each in record.results)
+    say(f"{group} checks: {passed} of {len(record.results)} passed")
+
+
+def require_gates(ticket: Ticket, deployment: Deployment) -> None:
+    if deployment.gates:
+        planned, results = planned_deployment(ticket.study, deployment), Results.of(ticket.study.study)
+        records = [results.check_slot(planned, group).accepted() for group in deployment.gate_groups()]
+        if reasons := unmet(
+            deployment.gates, [each for record in records if record for each in record.results]
+        ):
+            raise DayzeroError("its matrix does not start until its gates pass:\n- " + "\n- ".join(reasons))
+
+
+def _restored(ticket: Ticket, slot: Slot[R], say: Say) -> bool:
+    if attempt := ticket.restore.get(str(slot.path)):
+        slot.accept(attempt)
+        say(f"accepted the earlier {slot.folder(attempt)}, which fits the study as it stands")
+    return bool(attempt)
+
+
+def _attempt(
+    ticket: Ticket,
+    deployment: Deployment,
+    slot: Slot[R],
+    case: str,
+    number: int,
+    work: Callable[[Lease, int], R],
+    say: Say,
+) -> R:
+    """Whatever goes wrong once the server is up, the attempt stays on record with the cause."""
+    slot.ask()
+    claim = Claim(
+        study=ticket.study,
+        deployment=deployment.name,
+        run=ticket.run,
+        owner=ticket.owner,
+        case=case,
+        round=number,
+    )
+    try:
+        with lease(claim, say) as server:
+            slot = replace(slot, pins=server.grant.pins)
+            opened = slot.begin(ticket.run, server.grant.start)
+            try:
+                result = work(server, opened.attempt)
+            except (DayzeroError, OSError) as error:
+                result = slot.kind(problems=[str(error)])
+    except Abandoned as abandoned:
+        opened, result = slot.begin(ticket.run), slot.kind(problems=[str(abandoned)])
+    secrets = deployment.secrets()
+    clean = {
+        name: [mask_values(text, secrets) for text in getattr(result, name)]
+        for name in ("problems", "caveats")
+    }
+    return slot.end(opened, result.model_copy(update=clean))
+
+
+def _with_death(record: R, died: str | None) -> R:
+    if not died:
+        return record
+    return record.model_copy(
+        update={"valid": False, "server_died": True, "problems": [died, *record.problems]}
+    )

@@ -1,0 +1,130 @@
+"""One run of a study: what is left to do, in which order, and what comes before and after the jobs.
+
+Whether a result is stale is decided here from the records, never from Snakemake's metadata, so that
+results can be copied to another machine and a killed run misleads nobody.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dayzero.errors import DayzeroError
+from dayzero.files import try_lock, write_atomic
+from dayzero.pipeline.manifest import store_manifest
+from dayzero.pipeline.tasks import Task, select, tasks_of
+from dayzero.pipeline.ticket import THREAD_VARIABLES, Ticket
+from dayzero.processes import Identity
+from dayzero.records.layout import Results
+from dayzero.records.manifest import Manifest
+from dayzero.serving import lease
+from dayzero.serving.protocol import private_file
+from dayzero.study.reader import read_study
+from dayzero.study.source import read_text
+
+STATE = Path(".dayzero")
+
+
+class Run:
+    """`config` overrides keys of the study, but for two of its own: `only` narrows the run to some tasks
+    (see `select`), and `redo` does so too and accepts no earlier attempt for them."""
+
+    def __init__(self, file: Path, config: Mapping[str, Any]) -> None:
+        self.overrides = {key: value for key, value in config.items() if key not in ("only", "redo")}
+        self.study = read_study(file, self.overrides)
+        self.results = Results.of(self.study.study)
+        self.id = os.urandom(6).hex()
+        self.markers = STATE / "runs" / self.id
+        self.ticket = private_file(f".{self.id}.ticket")
+        self._text = read_text(file)
+        self._redo = "redo" in config
+        self._locks: list[int] = []
+
+        # A held server's deployment goes first, since no other can start while it is up.
+        held = lease.held()
+        everything = sorted(
+            tasks_of(self.study), key=lambda task: not (held and task.deployment == held.deployment)
+        )
+        self._tasks = {str(task.slot.path): task for task in everything}
+        self._rank = {path: len(everything) - index for index, path in enumerate(self._tasks)}
+        self.wanted = select(everything, str(config.get("redo") or config.get("only") or "*"))
+        self._stale = STATE / "stale"
+        if any(task.state != "done" and task.slot.path.exists() for task in everything):
+            write_atomic(self._stale, self.id)
+
+    def outputs(self) -> list[str]:
+        return [str(task.slot.path) for task in self.wanted]
+
+    def priority(self, output: str) -> int:
+        """Preparation comes above all of these, and the report below."""
+        return self._rank[output]
+
+    def inputs(self, output: str) -> list[str]:
+        """A finished task has none, so nothing upstream can make Snakemake redo it. A stale one gets a
+        file newer than itself."""
+        if not (task := self._tasks.get(output)):
+            raise DayzeroError(f"{output} is not part of the study; `dayzero status` lists what is")
+        inputs = [self._stale] if task.state != "done" and task.slot.path.exists() else []
+        if task.needs_server:
+            gated = task.round and self.study.deployments[task.deployment].gates
+            steps = ["weights", "engine", *(["gate"] if gated else [])]
+            inputs += [self.markers / task.deployment / step for step in steps]
+        return list(map(str, inputs))
+
+    def gate_inputs(self, deployment: str) -> list[str]:
+        groups = self.study.deployments[deployment].gate_groups()
+        own = ((path, task) for path, task in self._tasks.items() if task.deployment == deployment)
+        return [path for path, task in own if not task.round and task.subject in groups]
+
+    def begin(self) -> None:
+        """Not called in a dry run."""
+        self._lock(STATE / "run.lock", "another run is under way in this folder")
+        earlier = Manifest.read_if_whole(self.results.manifest_file)
+        if earlier and earlier.imported:
+            raise DayzeroError(f"{self.results.folder} holds imported results; give this study another name")
+        for deployment in self.study.deployments.values():
+            if any(task.deployment == deployment.name and task.needs_server for task in self.wanted):
+                deployment.api_key()
+        self._clear_leftovers()
+        ticket = Ticket(
+            run=self.id,
+            owner=Identity.own(),
+            study=self.study,
+            text=self._text,
+            overrides=[f"{key}={value}" for key, value in self.overrides.items()],
+            threads={name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ},
+            restore={
+                path: earlier_attempt.attempt
+                for path, task in self._tasks.items()
+                if task.state == "restorable"
+                and not self._redo
+                and (earlier_attempt := task.slot.restorable())
+            },
+            progress=_progress([task for task in self.wanted if self._redo or task.needs_server]),
+        )
+        write_atomic(self.ticket, ticket.model_dump_json(exclude_defaults=True))
+        store_manifest(self.study, ticket.text, ticket.overrides)
+
+    def end(self) -> None:
+        lease.finish()
+        self.ticket.unlink(missing_ok=True)
+        shutil.rmtree(self.markers, ignore_errors=True)
+
+    def _lock(self, path: Path, busy: str) -> None:
+        """Stands in for Snakemake's own lock, which would survive kill -9."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._locks.append(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
+        if not try_lock(self._locks[-1]):
+            raise DayzeroError(f"{busy}; wait for it to end, or stop it")
+
+    def _clear_leftovers(self) -> None:
+        shutil.rmtree(self.markers.parent, ignore_errors=True)
+        pattern = private_file(".*.ticket")
+        for ticket in pattern.parent.glob(pattern.name):
+            ticket.unlink()
+
+
+def _progress(tasks: list[Task]) -> dict[str, str]:
+    rounds = [task for task in tasks if task.round]
+    return {str(task.slot.path): f"round {index} of {len(rounds)}" for index, task in enumerate(rounds, 1)}

@@ -1,0 +1,28 @@
+"""What a run hands to its jobs, so that editing the study file changes nothing in a run under way."""
+
+from pydantic import BaseModel
+
+from dayzero.processes import Identity
+from dayzero.study.schema import Study
+
+# Snakemake sets these to a job's thread count, which would then cap the engine's threads.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS", "GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS",
+)  # fmt: skip
+
+
+class Ticket(BaseModel):
+    """It holds the study's secrets, so it is kept in the private folder and never among the results."""
+
+    run: str
+    owner: Identity
+    study: Study
+    text: str
+    overrides: list[str]
+    threads: dict[str, str]
+    """The thread variables that the user had set."""
+    restore: dict[str, int]
+    """Output file: the earlier attempt to accept in place of measuring."""
+    progress: dict[str, str]
+    """Output file: its place in the run, such as "round 3 of 18"."""

@@ -1,0 +1,99 @@
+"""What every launcher does for one process of a deployment."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from dayzero.provenance.prepared import Prepared
+from dayzero.serving.keeper import Charge, Keeper
+from dayzero.shell import Shell
+from dayzero.study.deployments import Deployment, Process
+
+
+@dataclass(frozen=True)
+class Launch:
+    study: str
+    deployment: Deployment
+    name: str
+    """The process's name in the deployment."""
+    start: str
+    """The id of this start."""
+    prepared: Prepared
+    log: Path
+    keep_open: Sequence[int] = ()
+
+    @property
+    def process(self) -> Process:
+        return self.deployment.launches[self.name]
+
+    def keeper(self, argv: Sequence[str], env: Mapping[str, str], cleanup: Sequence[str] = ()) -> Keeper:
+        """Run a program whose output is the process's log, and that does not outlive the supervisor."""
+        grace, secrets = self.deployment.timeouts.stop, sorted(self.deployment.secrets())
+        return Keeper(Charge(argv, env, str(self.log), grace, secrets, cleanup), self.keep_open)
+
+
+class Launcher(ABC):
+    """Called in this order: `open` on every process, the probes through `shell`, `go`, `confirm` once it
+    answers, and `stop`, which comes even when an earlier step raised DayzeroError or was interrupted."""
+
+    kind: ClassVar[str]
+    uses_this_host: ClassVar[bool] = True
+    """Whether the host lock is held while it runs."""
+
+    shell: Shell
+    url: str
+    """Where dayzero reaches it."""
+    address: tuple[str, int]
+    """Where the deployment's other processes reach it."""
+    pid: int | None = None
+    """The root of its processes as `shell` sees them; None when all that is visible there is the server."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.caveats: list[str] = []
+
+    @abstractmethod
+    def open(self, say: Callable[[str], None]) -> None:
+        """Make the place where it will run, without starting the engine. Sets shell, url and address."""
+
+    @abstractmethod
+    def go(self, peers: Mapping[str, str]) -> None:
+        """Start the engine. `peers` are the variables that name every process's address."""
+
+    @abstractmethod
+    def confirm(self) -> None:
+        """Raise unless what answers at `url` is what was started."""
+
+    @abstractmethod
+    def ended(self) -> str | None:
+        """How it ended, such as "exited with status 1", or None. Asked several times a second."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Return when nothing of it is left."""
+
+
+def variable(name: str, suffix: str) -> str:
+    """`prefill-0` and `PORT` give PREFILL_0_PORT."""
+    return re.sub(r"[^A-Z0-9]", "_", name.upper()) + f"_{suffix}"
+
+
+def model_variables(paths: Mapping[str, object]) -> dict[str, str]:
+    return {
+        "MODEL" if name == "model" else variable(name, "MODEL"): str(path) for name, path in paths.items()
+    }
+
+
+def visible_devices(launch: Launch) -> dict[str, str]:
+    devices = launch.process.devices
+    ascend = launch.deployment.expect.accelerator == "ascend"
+    name = "ASCEND_RT_VISIBLE_DEVICES" if ascend else "CUDA_VISIBLE_DEVICES"
+    return {} if devices is None else {name: ",".join(map(str, devices))}
+
+
+# Commands travel in the environment, because any user of a host can read a process's arguments.
+RUN_COMMAND = ("bash", "-c", 'eval "unset DAYZERO_COMMAND; $DAYZERO_COMMAND"')
+RUN_AFTER_SETUP = ("bash", "-c", 'eval "$DAYZERO_SETUP" >&2 </dev/null; exec "$@"', "bash")

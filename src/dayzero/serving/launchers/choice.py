@@ -1,0 +1,9 @@
+"""Which launcher runs a process."""
+
+from dayzero.serving.launchers.base import Launcher
+from dayzero.serving.launchers.process import LocalProcess
+from dayzero.study.deployments import Deployment, Process
+
+
+def launcher_for(deployment: Deployment, process: Process) -> type[Launcher]:
+    return LocalProcess

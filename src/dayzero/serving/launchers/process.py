@@ -1,0 +1,81 @@
+"""Runs the command on this host."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from string import Template
+
+from dayzero.errors import DayzeroError
+from dayzero.serving import host
+from dayzero.serving.keeper import Keeper
+from dayzero.serving.launchers.base import (
+    RUN_AFTER_SETUP,
+    RUN_COMMAND,
+    Launcher,
+    model_variables,
+    visible_devices,
+)
+from dayzero.shell import Shell
+from dayzero.study.command import split
+
+NO_USAGE_STATISTICS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+class LocalProcess(Launcher):
+    kind = "process"
+    _keeper: Keeper | None = None
+
+    def open(self, say: Callable[[str], None]) -> None:
+        launch, prefix = self.launch, self.launch.prepared.prefix
+        self.address = "127.0.0.1", host.choose_port(launch.process.port)
+        self.url = "http://{}:{}".format(*self.address)
+        env = (
+            NO_USAGE_STATISTICS
+            | os.environ
+            | visible_devices(launch)
+            | model_variables(launch.prepared.models)
+        )
+        env |= {"HOST": self.address[0], "PORT": str(self.address[1]), "PYTHONUNBUFFERED": "1"}
+        # setproctitle, which vLLM and SGLang use, would overwrite the mark unless told to keep off.
+        env |= {host.OWNER: host.owner(), "SPT_NOENV": "1"}
+        if prefix:
+            env |= {
+                "PATH": f"{prefix / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}",
+                "CONDA_PREFIX": str(prefix),
+            }
+        self._env = env | {
+            name: Template(value).safe_substitute(env) for name, value in launch.process.env.items()
+        }
+        setup, program = split(launch.process.command)
+        python = _python_beside(Template(program.strip("\"'")).safe_substitute(self._env))
+        self.shell = Shell(RUN_AFTER_SETUP, self._env | {"DAYZERO_SETUP": setup}, python)
+
+    def go(self, peers: Mapping[str, str]) -> None:
+        env = {**peers, **self._env, "DAYZERO_COMMAND": self.launch.process.command}
+        env |= {name: Template(env[name]).safe_substitute(peers) for name in self.launch.process.env}
+        self._keeper = self.launch.keeper(RUN_COMMAND, env)
+        self.pid = self._keeper.pid
+
+    def confirm(self) -> None:
+        assert self._keeper
+        if host.listeners(self.address[1]) - self._keeper.family():
+            raise DayzeroError(
+                f"port {self.address[1]} is in use by a process that the command did not start; "
+                "stop that process, or give `image:` if the command runs a container"
+            )
+
+    def ended(self) -> str | None:
+        return self._keeper.ended() if self._keeper else None
+
+    def stop(self) -> None:
+        if self._keeper:
+            self._keeper.stop()
+
+
+def _python_beside(program: str) -> str:
+    """An engine called by its path belongs to the interpreter in that folder, not to the one on PATH."""
+    path = Path(program).expanduser()
+    if path.name.startswith("python"):
+        return str(path) if "/" in program else program
+    return ("/" in program and shutil.which("python3", path=path.parent)) or "python3"

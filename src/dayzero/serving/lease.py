@@ -1,0 +1,116 @@
+"""A job's side of the supervisor: borrow a server, and end a run or a hold."""
+
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from dayzero.errors import DayzeroError
+from dayzero.files import locked
+from dayzero.records.rounds import RoundRecord
+from dayzero.serving.protocol import Channel, Claim, Grant, Held, Reply, Request, private_file
+
+LOG = Path(".dayzero", "supervisor.log")
+_LOST = f"the supervisor ended unexpectedly, which stops its server; see {LOG}"
+
+
+class Abandoned(DayzeroError):
+    """This case has cost two server starts in this run."""
+
+
+class Lease:
+    def __init__(self, channel: Channel, grant: Grant) -> None:
+        self._channel, self.grant = channel, grant
+
+    def mark(self) -> None:
+        """Have telemetry take a sample now."""
+        self._ask(Request(verb="mark"))
+
+    def release(self, *, suspect: bool, record: RoundRecord | None = None) -> Reply:
+        """Learn whether the server died and, for a round, what resources it used."""
+        return self._ask(Request(verb="release", suspect=suspect, record=record))
+
+    def _ask(self, request: Request) -> Reply:
+        try:
+            self._channel.send(request)
+            return self._channel.receive(Reply)
+        except ConnectionError:
+            return Reply(died=_LOST)
+
+
+@contextmanager
+def lease(claim: Claim, say: Callable[[str], None]) -> Iterator[Lease]:
+    with closing(_claim(claim)) as channel:
+        try:
+            while (reply := channel.receive(Reply)).progress:
+                say(reply.progress)
+        except ConnectionError:
+            raise DayzeroError(_LOST) from None
+        if reply.grant is None:
+            raise (Abandoned if reply.abandoned else DayzeroError)(reply.error)
+        yield Lease(channel, reply.grant)
+
+
+def _connect() -> Channel | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(private_file(".sock")))
+    except (FileNotFoundError, ConnectionRefusedError):
+        connection.close()
+        return None
+    return Channel(connection)
+
+
+def _claim(claim: Claim) -> Channel:
+    """Reach a supervisor that takes the claim, starting one if none answers or the last is on its way out."""
+    spawned: subprocess.Popen[bytes] | None = None
+    while True:
+        if channel := _connect():
+            with suppress(ConnectionError):
+                channel.send(Request(verb="claim", claim=claim))
+                channel.receive(Reply)
+                return channel
+            channel.close()
+        elif spawned is None or spawned.poll() == 0:
+            LOG.parent.mkdir(exist_ok=True)
+            with LOG.open("ab") as log:
+                argv = [sys.executable, "-P", "-m", "dayzero.serving.supervisor"]
+                spawned = subprocess.Popen(
+                    argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                )
+        elif spawned.poll():
+            raise DayzeroError(_LOST)
+        time.sleep(0.03)
+
+
+def held() -> Held | None:
+    with suppress(FileNotFoundError):
+        hold = Held.model_validate_json(private_file(".held").read_bytes())
+        return hold if hold.supervisor.alive() else None
+    return None
+
+
+def finish() -> None:
+    """Stop this folder's server unless it is held, and return when it is gone."""
+    if not held():
+        shut_down()
+
+
+def shut_down() -> bool:
+    """Stop this folder's supervisor and its server. False if there was none."""
+    channel = _connect()
+    if channel:
+        with closing(channel), suppress(psutil.NoSuchProcess):
+            credentials = channel.connection.getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i")
+            )
+            psutil.Process(struct.unpack("3i", credentials)[0]).send_signal(signal.SIGTERM)
+    with locked(private_file(".busy")):
+        return channel is not None

@@ -1,0 +1,91 @@
+"""What a job and the supervisor say to each other: JSON lines on a socket that only their user can reach."""
+
+import hashlib
+import socket
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.files import private_dir
+from dayzero.processes import Identity
+from dayzero.records.rounds import Metrics, RoundRecord
+from dayzero.study.schema import Study
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def private_file(suffix: str) -> Path:
+    """Each working folder has its own supervisor on each host."""
+    return private_dir() / (hashlib.sha256(bytes(Path.cwd())).hexdigest()[:16] + suffix)
+
+
+class Claim(BaseModel):
+    """Asks for a deployment's server. The lease lasts until the connection closes."""
+
+    study: Study
+    deployment: str
+    run: str
+    owner: Identity
+    """The server is stopped when this process is gone."""
+    case: str = ""
+    """What a crash is counted against."""
+    round: int = 0
+    hold: float | None = None
+    """Keep the server beyond its owner, until it has been idle for this many seconds."""
+
+
+class Request(BaseModel):
+    verb: Literal["claim", "mark", "release"]
+    claim: Claim | None = None
+    suspect: bool = False
+    record: RoundRecord | None = None
+
+
+class Grant(BaseModel):
+    endpoint: Endpoint
+    start: str
+    pins: dict[str, str]
+    repeat: int
+    """How often this start has served this round before."""
+    vllm: str
+    """The program for `client: vllm`."""
+
+
+class Reply(BaseModel):
+    progress: str | None = None
+    """With this set, another reply follows."""
+    error: str | None = None
+    abandoned: bool = False
+    grant: Grant | None = None
+    died: str | None = None
+    metrics: Metrics = {}
+    caveats: list[str] = []
+
+
+class Held(BaseModel):
+    """Kept beside the socket while `dayzero up` holds a server."""
+
+    study: str
+    deployment: str
+    supervisor: Identity
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._lines = connection.makefile("rb")
+
+    def send(self, message: BaseModel) -> None:
+        self.connection.sendall(message.model_dump_json(exclude_defaults=True).encode() + b"\n")
+
+    def receive(self, kind: type[M]) -> M:
+        line = self._lines.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionResetError
+        return kind.model_validate_json(line)
+
+    def close(self) -> None:
+        self._lines.close()
+        self.connection.close()

@@ -1,0 +1,207 @@
+"""One start of a deployment, from verified weights to a generated token, and its stop."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dayzero.engines.endpoint import Endpoint, Unreachable
+from dayzero.errors import DayzeroError
+from dayzero.probes.diagnosis import likely_cause
+from dayzero.probes.run import before_load, once_ready
+from dayzero.records.layout import Results
+from dayzero.records.starts import ProbeResult, StartRecord
+from dayzero.redaction import mask_values
+from dayzero.serving import readiness
+from dayzero.serving.launchers.base import Launch, Launcher, variable
+from dayzero.serving.launchers.choice import launcher_for
+from dayzero.serving.preparation import prepare
+from dayzero.study.deployments import MAIN, Deployment
+from dayzero.study.schema import Study, server_key
+from dayzero.telemetry.monitor import Monitor
+
+Say = Callable[[str], None]
+_LOG_LINES = 20
+_LOG_BYTES = 256 * 1024
+_PROGRESS_EVERY = 15
+
+
+class Server:
+    """For a deployment with a url there are no processes: starting is checking, and stopping is leaving."""
+
+    def __init__(self, study: Study, deployment: Deployment, run: str) -> None:
+        self.study, self.deployment = study, deployment
+        self.record = StartRecord.begin(run, server_key(deployment))
+        self.folder = Results.of(study.study).start_dir(deployment.name, self.record.id)
+        self.endpoint = Endpoint(deployment.url or "", deployment.engine, deployment.served_name or "")
+        self.monitor: Monitor | None = None
+        self._launchers: dict[str, Launcher] = {}
+
+    def start(self, say: Say, keep_open: Sequence[int]) -> None:
+        # Written first, so that a start that is killed stays on record.
+        self._note(error="interrupted before it was ready")
+        try:
+            self._start(say, keep_open)
+        except (DayzeroError, OSError) as error:
+            self.stop()
+            self._note(error=self._with_log(f"the server did not start: {error}"))
+            raise DayzeroError(self.record.error) from None
+
+    def _start(self, say: Say, keep_open: Sequence[int]) -> None:
+        deployment = self.deployment
+        prepared = prepare(self.study, deployment, say)
+        tokenizer = str(prepared.tokenizer) if prepared.tokenizer else None
+        self.endpoint = replace(
+            self.endpoint,
+            api_key=deployment.api_key(),
+            tokenizer=tokenizer,
+            context=deployment.stated_context,
+        )
+        for name, process in deployment.launches.items():
+            log = (self.folder / f"{name}.log").absolute()
+            launch = Launch(self.study.study, deployment, name, self.record.id, prepared, log, keep_open)
+            self._launchers[name] = launcher_for(deployment, process)(launch)
+        kinds = dict.fromkeys(launcher.kind for launcher in self._launchers.values())
+        self._note(provenance=prepared.record, launcher=", ".join(kinds) or "url")
+
+        peers: dict[str, str] = {}
+        for name, launcher in self._launchers.items():
+            launcher.open(say)
+            peers |= {
+                variable(name, "HOST"): launcher.address[0],
+                variable(name, "PORT"): str(launcher.address[1]),
+            }
+            self.endpoint = replace(self.endpoint, url=launcher.url)
+        for name, launcher in self._launchers.items():
+            self._heed(before_load(launcher.shell, deployment, name, say), say)
+
+        self.monitor = Monitor(self.folder / "telemetry.jsonl", deployment.telemetry_interval)
+        self._note(launched_at=time.time())
+        self._launch(self.monitor, peers, say)
+        self._note(ready_at=time.time())
+        for name, launcher in self._launchers.items():
+            self._heed(once_ready(launcher.shell, deployment, name, launcher.pid), say)
+            self.monitor.scrape(replace(self.endpoint, url=launcher.url), name)
+        if not self._launchers:
+            self.monitor.scrape(self.endpoint, MAIN)
+        self._note(
+            error=None,
+            served_name=self.endpoint.model,
+            engine_version=readiness.engine_version(self.endpoint),
+            caveats=list(
+                dict.fromkeys(caveat for each in self._launchers.values() for caveat in each.caveats)
+            ),
+        )
+
+    def _launch(self, monitor: Monitor, peers: dict[str, str], say: Say) -> None:
+        timeouts, began = self.deployment.timeouts, time.monotonic()
+        waiting: list[Launcher] = []
+        for name, launcher in self._launchers.items():
+            say(f"starting {name} (start budget {timeouts.start:g} s, log {self.folder / name}.log)")
+            launcher.go(peers)
+            monitor.watch(name, launcher.shell, launcher.pid, cards=launcher.launch.process.devices != ())
+            waiting.append(launcher)
+            while waiting and (launcher.launch.process.wait or name == list(self._launchers)[-1]):
+                self._wait(partial(self._require_up, waiting.pop(0)), began, say)
+
+        def serves() -> None:
+            if not self._launchers:
+                readiness.require_health(self.endpoint, self.endpoint.dialect.health)
+            self.endpoint = readiness.identify(self.endpoint)
+            left = max(timeouts.start - (time.monotonic() - began), 1)
+            readiness.require_token(self.endpoint, left if self._launchers else min(left, timeouts.idle))
+
+        self._wait(serves, began, say)
+        say(f"ready after {time.monotonic() - began:.1f} s at {self.endpoint.url}")
+
+    def _require_up(self, launcher: Launcher) -> None:
+        route = launcher.launch.process.ready or self.endpoint.dialect.health
+        readiness.require_health(replace(self.endpoint, url=launcher.url), route)
+        launcher.confirm()
+
+    def _wait(self, require: Callable[[], None], began: float, say: Say) -> None:
+        budget, told = self.deployment.timeouts.start, time.monotonic()
+        while True:
+            try:
+                return require()
+            except (Unreachable, readiness.NotReady) as error:
+                waited = time.monotonic() - began
+                if ended := self.ended():
+                    raise DayzeroError(ended) from None
+                # Somebody else's server is waited for only while it says that it is loading.
+                if not self._launchers and (
+                    isinstance(error, Unreachable) or waited > self.deployment.timeouts.idle
+                ):
+                    raise DayzeroError(f"{error}; start it, or correct the url") from None
+                if waited > budget:
+                    raise DayzeroError(
+                        f"not ready within its start budget of {budget:g} s (timeouts.start): {error}"
+                    ) from None
+                if time.monotonic() - told > _PROGRESS_EVERY:
+                    told = time.monotonic()
+                    say(f"still starting after {waited:.0f} s")
+                time.sleep(min(0.1 + waited / 50, 2))
+
+    def _heed(self, probes: list[ProbeResult], say: Say) -> None:
+        self._note(probes=self.record.probes + probes)
+        for probe in probes:
+            if probe.status == "warn" or probe.waived:
+                say(f"probe {probe.name}: {'waived' if probe.waived else 'warning'}: {probe.summary}")
+        if failed := [probe for probe in probes if probe.status == "fail" and not probe.waived]:
+            raise DayzeroError(
+                "\n".join(f"probe {p.name} failed: {p.summary}\n{p.remedy}".strip() for p in failed)
+            )
+
+    def vllm_client(self) -> str:
+        """The engine's own where that is on this host, else the one on PATH."""
+        local = [each for each in self._launchers.values() if each.kind == "process"]
+        folders = [Path(each.shell.python).parent for each in local if "/" in each.shell.python]
+        folders += [each.launch.prepared.prefix / "bin" for each in local if each.launch.prepared.prefix]
+        return shutil.which("vllm", path=os.pathsep.join(map(str, folders))) or "vllm"
+
+    def ended(self) -> str | None:
+        endings = ((name, launcher.ended()) for name, launcher in self._launchers.items())
+        return next((f"{'it' if name == MAIN else name} {how}" for name, how in endings if how), None)
+
+    def trouble(self, *, suspect: bool) -> str | None:
+        """Why it can no longer serve. After a failed round, that it still runs is not proof enough."""
+        if suspect and not self.ended():
+            try:
+                readiness.require_token(self.endpoint, self.deployment.timeouts.idle)
+            except DayzeroError as error:
+                time.sleep(0.5)  # a dying process closes its sockets before it is gone
+                return self.ended() or f"it stopped generating ({error})"
+        return self.ended()
+
+    def stop(self, died: str | None = None) -> None:
+        if self.record.ended_at:
+            return
+        with ExitStack() as all_of_them:
+            for launcher in self._launchers.values():
+                all_of_them.callback(launcher.stop)
+            if self.monitor:
+                all_of_them.callback(self.monitor.close)
+        with suppress(OSError):
+            self._note(ended_at=time.time(), died=died and self._with_log(f"the server died: {died}"))
+
+    def _with_log(self, message: str) -> str:
+        for name in self._launchers:
+            with suppress(OSError), (self.folder / f"{name}.log").open("rb") as log:
+                log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+                text = log.read().decode(errors="replace")
+                if cause := likely_cause(text):
+                    message += f"\nLikely cause: {cause}"
+                tail = "".join(f"\n  | {line[-400:]}" for line in text.splitlines()[-_LOG_LINES:])
+                message += f"\nThe end of {self.folder / name}.log:{tail}"
+        return message
+
+    def _note(self, **changes: Any) -> None:
+        """The record is kept in memory first, so that it is right even when the disk is full."""
+        text = self.record.model_copy(update=changes).model_dump_json()
+        self.record = StartRecord.model_validate_json(mask_values(text, self.deployment.secrets()))
+        self.record.write(self.folder / "start.json")

@@ -1,0 +1,197 @@
+"""The process that owns a folder's server and lends it to one job at a time.
+
+It lives as long as the run that uses it, or a hold by `dayzero up`. So a server starts once for all its
+rounds, and what went wrong is remembered for the rest of that run.
+"""
+
+import os
+import signal
+import socket
+import threading
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+
+from dayzero.errors import DayzeroError
+from dayzero.files import try_lock, write_atomic
+from dayzero.processes import Identity
+from dayzero.provenance.lock import pins
+from dayzero.serving import host
+from dayzero.serving.launchers.choice import launcher_for
+from dayzero.serving.protocol import Channel, Claim, Grant, Held, Reply, Request, private_file
+from dayzero.serving.server import Say, Server
+from dayzero.study.schema import server_key
+
+MAX_CRASHES = 2
+_FIRST_CLAIM = 60
+_TICK = 0.2
+
+
+@dataclass
+class _Loan:
+    server: Server
+    last: Claim
+    served: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    def fits(self, claim: Claim) -> bool:
+        deployment, record = claim.study.deployments[claim.deployment], self.server.record
+        return (
+            (claim.study.study, claim.deployment) == (self.last.study.study, self.last.deployment)
+            and server_key(deployment) == record.key
+            and pins(claim.study, deployment).items() <= record.provenance.pins.items()
+            and (not deployment.url or claim.run == record.run)
+        )
+
+
+class Supervisor:
+    def __init__(self, busy: int) -> None:
+        self._busy = busy
+        self._host: int | None = None
+        self._loans: dict[bool, _Loan] = {}
+        """By whether it is at a url: such a server can be used while another is held."""
+        self._owner: Identity | None = None
+        self._hold: float | None = None
+        self._last_used = time.monotonic()
+        self._deciding = threading.Lock()
+        self._failed: dict[tuple[str, str], str] = {}
+        self._crashes: Counter[tuple[str, str, str]] = Counter()
+
+    def watch(self) -> None:
+        """End the main thread, whatever it is doing, once nobody wants a server."""
+        while True:
+            time.sleep(_TICK)
+            self._deciding.acquire()
+            if self._owner and self._owner.alive():
+                self._last_used = time.monotonic()
+            elif time.monotonic() - self._last_used > (self._hold or (0 if self._owner else _FIRST_CLAIM)):
+                # The lock stays taken, so a claim that comes now is turned away and finds a new supervisor.
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                return
+            self._deciding.release()
+
+    def serve(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except TimeoutError:
+                self._bury_dead()
+                continue
+            with closing(Channel(connection)) as channel, suppress(ConnectionError):
+                self._converse(channel)
+
+    def _converse(self, channel: Channel) -> None:
+        claim = channel.receive(Request).claim
+        assert claim
+        with self._deciding:
+            self._owner = claim.owner
+        channel.send(Reply())
+
+        def say(text: str) -> None:
+            with suppress(ConnectionError):  # a start goes on for the next job when this one is gone
+                channel.send(Reply(progress=text))
+
+        self._bury_dead()
+        if self._crashes[claim.run, claim.deployment, claim.case] >= MAX_CRASHES:
+            reason = f"abandoned for this run, because {claim.case} crashed the server {MAX_CRASHES} times"
+            return channel.send(Reply(error=reason, abandoned=True))
+        try:
+            loan = self._provide(claim, say)
+            channel.send(Reply(grant=self._grant(loan, claim)))
+        except DayzeroError as error:
+            return channel.send(Reply(error=str(error)))
+        monitor = loan.server.monitor
+        assert monitor
+        while (request := channel.receive(Request)).verb == "mark":
+            monitor.mark()
+            channel.send(Reply())
+        metrics, caveats = monitor.usage(request.record) if request.record else ({}, [])
+        if trouble := loan.server.trouble(suspect=request.suspect):
+            self._stop(loan, trouble)
+        channel.send(Reply(died=loan.server.record.died, metrics=metrics, caveats=caveats))
+
+    def _provide(self, claim: Claim, say: Say) -> _Loan:
+        deployment = claim.study.deployments[claim.deployment]
+        at_url = bool(deployment.url)
+        if (loan := self._loans.get(at_url)) and loan.fits(claim):
+            return loan
+        if failure := self._failed.get((claim.run, claim.deployment)):
+            raise DayzeroError(f"not run, because earlier in this run {failure}")
+        if loan and self._hold and not at_url:
+            other = "other settings" if loan.last.deployment == claim.deployment else loan.last.deployment
+            raise DayzeroError(
+                f"`dayzero up` holds a server with {other} here; run `dayzero down`, then this again"
+            )
+        for earlier in list(self._loans.values()):
+            if earlier.server.deployment.url or not self._hold:
+                self._stop(earlier)
+        try:
+            if any(launcher_for(deployment, each).uses_this_host for each in deployment.launches.values()):
+                self._host = self._host or host.lock_host(deployment.timeouts.host, say)
+                host.end_strays()
+            loan = self._loans[at_url] = _Loan(Server(claim.study, deployment, claim.run), claim)
+            loan.server.start(say, [self._busy, *filter(None, [self._host])])
+        except (DayzeroError, OSError) as error:
+            self._loans.pop(at_url, None)
+            self._failed[claim.run, claim.deployment] = str(error).partition("\n")[0]
+            raise DayzeroError(str(error)) from None
+        return loan
+
+    def _grant(self, loan: _Loan, claim: Claim) -> Grant:
+        server, deployment = loan.server, claim.study.deployments[claim.deployment]
+        loan.last, server.deployment = claim, deployment
+        if claim.hold:
+            self._hold = claim.hold
+            held = Held(study=claim.study.study, deployment=claim.deployment, supervisor=Identity.own())
+            write_atomic(private_file(".held"), held.model_dump_json())
+        loan.served[claim.case, claim.round] += 1
+        return Grant(
+            endpoint=replace(server.endpoint, extra_body=deployment.extra_body),
+            start=server.record.id,
+            pins=server.record.provenance.pins,
+            repeat=loan.served[claim.case, claim.round] - 1,
+            vllm=server.vllm_client(),
+        )
+
+    def _bury_dead(self) -> None:
+        for loan in list(self._loans.values()):
+            if ended := loan.server.ended():
+                self._stop(loan, ended)
+
+    def _stop(self, loan: _Loan, died: str | None = None) -> None:
+        if died:
+            self._crashes[loan.last.run, loan.last.deployment, loan.last.case] += 1
+        loan.server.stop(died)
+        del self._loans[bool(loan.server.deployment.url)]
+        if self._host and False not in self._loans:
+            host.end_strays()
+
+    def close(self) -> None:
+        private_file(".held").unlink(missing_ok=True)
+        for loan in list(self._loans.values()):
+            self._stop(loan)
+
+
+def _leave(*_: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise SystemExit
+
+
+def main() -> None:
+    # Keepers inherit this lock, so it is free again only when the last server is gone.
+    busy = os.open(private_file(".busy"), os.O_RDONLY | os.O_CREAT, 0o600)
+    if not try_lock(busy):
+        return
+    signal.signal(signal.SIGTERM, _leave)
+    address = private_file(".sock")
+    address.unlink(missing_ok=True)
+    with closing(Supervisor(busy)) as supervisor, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(address))
+        listener.listen()
+        listener.settimeout(_TICK)
+        threading.Thread(target=supervisor.watch, daemon=True).start()
+        supervisor.serve(listener)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+# A job that uses a server takes every core, so that nothing runs beside it.
+
+
+rule round:
+    input:
+        inputs_of(ROUND),
+    output:
+        ROUND,
+    log:
+        LOGS + "/{deployment}/{case}/round{round}.log",
+    priority: priority_of(ROUND)
+    threads: workflow.cores
+    message:
+        "Measuring {output}"
+    shell:
+        "{JOB} {log:q} round {wildcards.deployment:q} {wildcards.case:q} {wildcards.round}"
+
+
+rule checks:
+    input:
+        inputs_of(CHECKS),
+    output:
+        CHECKS,
+    log:
+        LOGS + "/{deployment}/_checks/{group}.log",
+    priority: priority_of(CHECKS)
+    threads: workflow.cores
+    message:
+        "Checking {output}"
+    shell:
+        "{JOB} {log:q} checks {wildcards.deployment:q} {wildcards.group:q}"
+
+
+rule gate:
+    input:
+        gate_checks,
+    output:
+        touch(MARKERS + "/{deployment}/gate"),
+    log:
+        LOGS + "/{deployment}/gate.log",
+    priority: FIRST
+    threads: workflow.cores
+    message:
+        "Holding {wildcards.deployment} to its gates"
+    shell:
+        "{JOB} {log:q} gate {wildcards.deployment:q}"
+
+
+rule measure:
+    """Everything but the report."""
+    input:
+        RUN.outputs(),
