@@ -1,0 +1,1 @@
+"""Finds, before the weights load, the faults that would waste a start."""

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from dayzero.records.base import FORMAT_VERSION, Part
 
 
 class Card(Part):
     index: int
+    id: str | None = None
+    """The same for one card in every container, where `index` is not."""
     utilization_percent: float | None = None
     memory_mib: float | None = None
     power_w: float | None = None
@@ -17,6 +20,8 @@ class Card(Part):
     energy_j: float | None = None
     """A counter that only rises."""
     throttled: list[str] | None = None
+    own_processes: int | None = None
+    """With 0, the server sees this card but does not use it."""
     foreign_processes: int | None = None
 
 
@@ -24,18 +29,26 @@ class Sample(Part):
     format_version: int = FORMAT_VERSION
     time: float
     process: str = "server"
+    source: Literal["host", "engine"] = "host"
+    """The sampler beside the process, or the engine's own metrics."""
+    interval: float = 1
+    gap: str | None = None
+    """Why this sample, or its cards, could not be taken."""
     cards: list[Card] = []
     cpu_percent: float | None = None
     """Of one core, over the server's whole process tree."""
+    cpu_s: float | None = None
+    """A counter that only rises."""
     memory_mib: float | None = None
     server: dict[str, float] = {}
     """From the engine's own metrics: running, waiting, cache_usage, preemptions."""
 
 
-def read_samples(path: Path) -> Iterator[Sample]:
+def read_samples(path: Path, offset: int = 0) -> Iterator[Sample]:
     """A line that a crash cut short is passed over."""
     if path.exists():
         with path.open("rb") as lines:
+            lines.seek(offset)
             for line in lines:
                 with suppress(ValueError):
                     yield Sample.model_validate_json(line)

@@ -1,0 +1,83 @@
+"""Do the ranks agree on a sum, and in time?"""
+
+import re
+from collections.abc import Callable
+
+from dayzero.probes.diagnosis import likely_cause
+from dayzero.probes.setting import Setting, Verdict
+from dayzero.records.base import Part
+from dayzero.remote import courier
+
+_BACKENDS = {"nvidia": "nccl", "ascend": "hccl", None: "gloo"}
+_REMEDIES = {
+    "nccl": "export NCCL_DEBUG=INFO for NCCL's own account; check the links, /dev/shm and the fabric manager",
+    "hccl": "check the links with hccn_tool, and the HCCL_* variables of the command",
+    "gloo": "check that torch works in this environment, and GLOO_SOCKET_IFNAME",
+}
+_CLEAN_UP_S = 15
+
+
+class Report(Part):
+    rank: int
+    mean_ms: dict[str, float]
+    """By size in MiB."""
+    problems: list[str] = []
+
+
+class Outcome(Part):
+    reports: list[Report]
+    hung: bool
+    status: int
+    log: str
+
+
+def probe(setting: Setting, say: Callable[[str], None]) -> Verdict:
+    survey, expect = setting.survey, setting.expect
+    on_cpu = expect.accelerator == "none" and not setting.is_helper
+    ranks = (expect.count or 0) if on_cpu else len(survey.cards)
+    if ranks < (2 if on_cpu else 1):
+        return Verdict("skipped", "there are no cards to join")
+    backend = _BACKENDS[survey.accelerator]
+    needs = "torch-npu" if backend == "hccl" else "torch"
+    if needs not in survey.packages:
+        reason = survey.unseen or f"the server's environment has no {needs}"
+        if on_cpu:
+            return Verdict("fail", f"{ranks} ranks are expected, but {reason}", "remove expect.count")
+        return Verdict("skipped", reason)
+    if backend == "nccl" and survey.packages["torch"].endswith("+cpu"):
+        return Verdict("skipped", "this environment's torch is built without CUDA")
+    say(f"probing AllReduce over {backend}, {_count(ranks)}")
+    arguments = {"rank_source": courier.source("rank"), "backend": backend, "ranks": ranks}
+    found = courier.call(
+        setting.shell, "allreduce.probe", setting.timeout + _CLEAN_UP_S, limit=setting.timeout, **arguments
+    )
+    return judge(Outcome.model_validate(found), backend, ranks, setting.timeout)
+
+
+def _count(ranks: int) -> str:
+    return f"{ranks} rank{'s' * (ranks != 1)}"
+
+
+def judge(outcome: Outcome, backend: str, ranks: int, timeout: float) -> Verdict:
+    reports = sorted(outcome.reports, key=lambda report: report.rank)
+    evidence = {"backend": backend, "ranks": ranks, "reports": [report.model_dump() for report in reports]}
+    silent = ", ".join(str(rank) for rank in range(ranks) if rank not in {report.rank for report in reports})
+    remedy = _REMEDIES[backend]
+    if wrong := [f"rank {report.rank}: {problem}" for report in reports for problem in report.problems]:
+        summary = "; ".join(wrong[:3])
+        remedy = "do not measure on this host; have its operator test the cards and their links"
+    elif outcome.hung:
+        summary = f"it hung: {f'rank {silent}' if silent else 'the launcher'} did not finish in {timeout:g} s"
+        remedy += "; on a slow host, raise timeouts.probe"
+    elif silent or outcome.status:
+        errors = re.findall(r"\b\w*(?:Error|Exception): .*", outcome.log)
+        summary = f"a rank ended early: {errors[0][:300] if errors else f'status {outcome.status}'}"
+        remedy = likely_cause(outcome.log) or remedy
+    else:
+        slowest = {size: max(report.mean_ms[size] for report in reports) for size in reports[0].mean_ms}
+        times = ", ".join(f"{size} MiB in {ms:.3g} ms" for size, ms in slowest.items())
+        summary = f"{backend}, {_count(ranks)}: every sum is right; the slowest rank took {times}"
+        return Verdict("pass", summary, evidence=evidence | {"slowest_ms": slowest})
+    return Verdict(
+        "fail", f"{backend}, {_count(ranks)}: {summary}", remedy, evidence=evidence | {"log": outcome.log}
+    )

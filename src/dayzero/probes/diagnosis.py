@@ -1,0 +1,103 @@
+"""Names the likely cause of a failed start from its log."""
+
+import re
+
+_TAIL = 2_000_000
+
+# Root causes come first: a worker that runs out of memory leaves NCCL errors in all the others.
+_CAUSES = [
+    (
+        r"unsupported toolchain|UNSUPPORTED_PTX_VERSION|cudaErrorUnsupportedPtxVersion|Unsupported \.version",
+        "the engine's PTX is newer than the loaded CUDA driver can compile; put the image's compat folder "
+        "first on LD_LIBRARY_PATH, or use a build for the driver's CUDA version",
+    ),
+    (
+        r"driver version is insufficient|NVIDIA driver on your system is too old"
+        r"|unsupported display driver / cuda driver|forward compatibility was attempted",
+        "the CUDA driver does not match this build; use a build for the host's driver, or matching compat "
+        "libraries",
+    ),
+    (
+        r"no kernel image is available",
+        "this build has no kernels for this GPU; use a build for its architecture",
+    ),
+    (
+        r"uncorrectable (?:ECC|NVLink) error|GPU has fallen off the bus",
+        "a GPU has a hardware fault; leave it out with `devices:` and tell the host's operator",
+    ),
+    (
+        r"(?:unrecognized arguments?|invalid argument|unknown (?:argument|option)|no such option):? '?"
+        r"(?P<what>--?[a-z][\w.-]*)",
+        "this build does not know the flag {what}; check it against the engine's --help",
+    ),
+    (
+        r"error(?:: argument| while handling argument) \"?(?P<what>--?[\w-]+)",
+        "this build refuses the value of {what}; check it against the engine's --help",
+    ),
+    (
+        r"out of memory|OutOfMemoryError|No available memory for the cache blocks|Not enough memory"
+        r"|larger than the available KV cache memory|is less than desired (?:GPU|CPU) memory utilization"
+        r"|failed to allocate .{0,30}buffer|std::bad_alloc|Cannot allocate memory|OOMKilled",
+        "out of memory; shorten the context, lower the batch size, change the memory fraction, or use more "
+        "cards, and check that nothing else holds memory",
+    ),
+    (
+        r"Address already in use|couldn't bind HTTP server socket",
+        "its port is taken; use $PORT, or stop what listens there",
+    ),
+    (
+        r"No space left on device|Error while creating shared memory segment",
+        "a disk or /dev/shm is full; free space, or give the container more shared memory",
+    ),
+    (
+        r"error while loading shared libraries: (?P<what>[^\s:]+)",
+        "the library {what} is missing; install it, or add its folder to LD_LIBRARY_PATH",
+    ),
+    (
+        r"(?<![^\s:])(?P<what>[^\s:]+): (?:command )?not found$",
+        "there is no program {what}; install it, or give the deployment an `image:` or an `environment:`",
+    ),
+    (
+        r"trust_remote_code=True",
+        "the model brings its own code; read it, then add --trust-remote-code",
+    ),
+    (
+        r"Model architectures .{0,200} are not supported|does not recognize this architecture"
+        r"|unknown model architecture",
+        "this build does not know the model's architecture; use the build that its recipe names",
+    ),
+    (
+        r"No module named '?(?P<what>[\w.]+)",
+        "the Python module {what} is missing; install it in the server's environment",
+    ),
+    (
+        r"ImportError: (?P<what>.{1,160})",
+        "installed packages do not fit together ({what}); see the dependencies probe",
+    ),
+    (
+        r"No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver|invalid device ordinal"
+        r"|Failed to infer device type|larger than the number of available GPUs",
+        "the engine sees too few GPUs; check `devices:`, the parallel sizes, and the container's access",
+    ),
+    (
+        r"NCCL error|nccl(?:System|Internal|UnhandledCuda|Remote)Error|ncclInvalidUsage"
+        r"|collective operation timeout",
+        "NCCL failed between the GPUs; export NCCL_DEBUG=INFO, and check /dev/shm, the fabric manager and "
+        "NCCL_SOCKET_IFNAME",
+    ),
+    (
+        r"HCCL (?:function )?error|\bEI000\d\b",
+        "HCCL failed between the NPUs; check HCCL_IF_IP, HCCL_SOCKET_IFNAME and the links",
+    ),
+]
+# Engines warn of optional modules and recoverable faults in the same words.
+_HARMLESS = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|\w+Warning:|Ignore import error")
+
+
+def likely_cause(log: str) -> str | None:
+    """A cause and its remedy, or None when nothing in the log is recognised."""
+    errors = "\n".join(line[:2000] for line in log[-_TAIL:].splitlines() if not _HARMLESS.search(line[:200]))
+    for pattern, cause in _CAUSES:
+        if matches := list(re.finditer(pattern, errors, re.I | re.M)):
+            return cause.format(**matches[-1].groupdict())
+    return None

@@ -1,0 +1,103 @@
+"""Runs the probes of one process. A new probe is one function and one row here."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+from dayzero.errors import DayzeroError
+from dayzero.probes import allreduce, cards, cuda, host, software, topology
+from dayzero.probes.setting import Setting, Survey, Verdict, uses_cards
+from dayzero.records.starts import ProbeResult
+from dayzero.redaction import mask_values
+from dayzero.remote import courier
+from dayzero.shell import Shell
+from dayzero.study.deployments import Deployment
+
+Probe = Callable[[Setting], Verdict]
+
+NAMES = (
+    "gpus", "ecc", "occupancy", "driver", "ptx", "allreduce",
+    "topology", "host", "packages", "dependencies", "video", "affinity",
+)  # fmt: skip
+_ONLY_WARN = {"topology", "host", "packages", "dependencies", "affinity"}
+
+
+def check_waivers(deployment: Deployment) -> None:
+    for name in deployment.waive:
+        if name not in NAMES:
+            close = get_close_matches(name, NAMES, 1)
+            hint = f"did you mean {close[0]}?" if close else f"the probes are {', '.join(NAMES)}"
+            raise DayzeroError(f"deployments.{deployment.name}.waive: no probe is named {name}; {hint}")
+
+
+def before_load(
+    shell: Shell, deployment: Deployment, process: str, say: Callable[[str], None]
+) -> list[ProbeResult]:
+    """Every probe but `affinity`. The caller stops on a failure that is not waived."""
+    check_waivers(deployment)
+    setting = _setting(shell, deployment, process, "survey.before_load")
+    if not setting.survey.host and setting.uses_cards:
+        setting = cards.through_nvidia_smi(setting)
+    driver = cuda.Trial(setting)
+    probes: dict[str, Probe] = {
+        "gpus": cards.as_expected,
+        "ecc": cards.memory_errors,
+        "occupancy": cards.occupancy,
+        "driver": lambda _: driver.library(),
+        "ptx": lambda _: driver.kernel(),
+        "allreduce": lambda setting: allreduce.probe(setting, say),
+        "topology": topology.links,
+        "host": host.settings,
+        "packages": software.packages,
+        "dependencies": software.dependencies,
+        "video": software.video,
+    }
+    results: list[ProbeResult] = []
+    for name, probe in probes.items():
+        stopping = next((r.name for r in results if r.status == "fail" and not r.waived), None)
+        if name == "allreduce" and stopping:  # the one slow probe, and it would only fail the same way
+            results.append(
+                ProbeResult(name=name, process=process, status="skipped", summary=f"{stopping} failed first")
+            )
+        else:
+            results.append(_run(name, probe, setting))
+    return results
+
+
+def once_ready(shell: Shell, deployment: Deployment, process: str, pid: int | None) -> list[ProbeResult]:
+    """`pid` is the root of the server's process tree; None is every process that the shell sees."""
+    setting = _setting(shell, deployment, process, "survey.once_ready", pid=pid)
+    return [_run("affinity", topology.affinity, setting)]
+
+
+def _setting(shell: Shell, deployment: Deployment, process: str, entry: str, **arguments: Any) -> Setting:
+    try:
+        found = courier.call(
+            shell, entry, deployment.timeouts.probe, cards=uses_cards(deployment, process), **arguments
+        )
+        survey = Survey.model_validate(found)
+    except courier.NoPython as missing:
+        survey = Survey(unseen=str(missing))
+    except courier.NoAnswer as error:
+        survey = Survey(unseen=f"the environment could not be read: {error}", error=str(error))
+    return Setting(shell, deployment, process, survey)
+
+
+def _run(name: str, probe: Probe, setting: Setting) -> ProbeResult:
+    try:
+        verdict = probe(setting)
+    except courier.NoAnswer as error:
+        remedy = "if it was only slow, raise timeouts.probe"
+        verdict = Verdict("warn" if name in _ONLY_WARN else "fail", f"it did not finish: {error}", remedy)
+    waived = name in setting.deployment.waive and verdict.status in ("warn", "fail")
+    # Scripts quote other programs, which may print their environment.
+    said = _masked(vars(verdict), setting.deployment.secrets()) | {"status": verdict.status}
+    return ProbeResult(name=name, process=setting.process, waived=waived, **said)
+
+
+def _masked(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, secrets) for item in value]
+    return mask_values(value, secrets) if isinstance(value, str) else value

@@ -1,0 +1,120 @@
+"""What a probe is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dayzero.records.base import Part
+from dayzero.remote import courier
+from dayzero.shell import Shell
+from dayzero.study.deployments import Deployment, Hardware, Process
+
+
+class Device(Part):
+    index: int
+    model: str
+    total_mib: int | None = None
+    memory_mib: int | None = None
+    power_limit_w: float | None = None
+    uncorrected: int | None = None
+    corrected: int | None = None
+    health: str | None = None
+    pids: list[int] | None = None
+    numa: int | None = None
+    nvlinks: int | None = None
+
+
+class Host(Part):
+    cpu: str
+    cpus: int
+    memory_gib: float
+    kernel: str
+    system: str | None = None
+    swap_gib: float = 0
+    shm_gib: float | None = None
+    open_files: int | None = None
+    governor: str | None = None
+    swappiness: int | None = None
+    numa_balancing: int | None = None
+    migration_cost_ns: int | None = None
+    huge_pages: str | None = None
+
+
+class Worker(Part):
+    pid: int
+    name: str
+    cpus: str
+    nodes: str | None = None
+
+
+class Survey(Part):
+    """What the survey script read in the server's environment."""
+
+    unseen: str | None = None
+    """Why the script did not run."""
+    error: str | None = None
+    """Why the driver did not answer."""
+    accelerator: Literal["nvidia", "ascend"] | None = None
+    driver: str | None = None
+    cards: list[Device] = []
+    links: list[list[str]] = []
+    nodes: dict[str, str] = {}
+    host: Host | None = None
+    workers: list[Worker] = []
+    python: str | None = None
+    packages: dict[str, str] = {}
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["pass", "warn", "fail", "skipped"]
+    summary: str
+    remedy: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setting:
+    shell: Shell
+    deployment: Deployment
+    process: str
+    survey: Survey
+
+    @property
+    def launch(self) -> Process:
+        return self.deployment.launches[self.process]
+
+    @property
+    def expect(self) -> Hardware:
+        return self.deployment.expect
+
+    @property
+    def timeout(self) -> float:
+        return self.deployment.timeouts.probe
+
+    @property
+    def uses_cards(self) -> bool:
+        return uses_cards(self.deployment, self.process)
+
+    @property
+    def expects_cards(self) -> bool:
+        expect = self.expect
+        return self.uses_cards and bool(
+            expect.accelerator or expect.count or expect.model or expect.memory_gib
+        )
+
+    @property
+    def is_helper(self) -> bool:
+        """Whether this is a proxy or the like, beside processes that run the model."""
+        return self.launch.devices == () and len(self.deployment.launches) > 1
+
+    def call(self, entry: str, **arguments: Any) -> Any:
+        return courier.call(self.shell, entry, self.timeout, **arguments)
+
+    def skipped(self, reason: str) -> Verdict:
+        return Verdict("skipped", self.survey.unseen or reason)
+
+
+def uses_cards(deployment: Deployment, process: str) -> bool:
+    return deployment.launches[process].devices != () and deployment.expect.accelerator != "none"

@@ -1,0 +1,86 @@
+"""What is installed beside the engine, and whether it fits together."""
+
+import base64
+import json
+from contextlib import suppress
+
+from dayzero.files import private_dir, write_atomic
+from dayzero.probes.setting import Setting, Verdict
+
+_NOTABLE = (
+    "vllm", "vllm-ascend", "sglang", "sgl-kernel", "sglang-kernel", "torch", "torch-npu", "triton",
+    "transformers", "flashinfer-python", "flash-attn", "nvidia-nccl-cu12", "nvidia-nccl-cu13", "nixl",
+)  # fmt: skip
+_COLOURS = ("red", "green", "blue")
+
+
+def packages(setting: Setting) -> Verdict:
+    survey = setting.survey
+    if not survey.python:
+        return setting.skipped("")
+    notable = {name: survey.packages[name] for name in _NOTABLE if name in survey.packages}
+    # llama.cpp does not run on the Python that happens to be there.
+    facts = {} if setting.deployment.engine == "llama.cpp" else {"Python": survey.python, **notable}
+    summary = f"Python {survey.python} with {len(survey.packages)} packages"
+    return Verdict("pass", summary, facts=facts, evidence={"packages": survey.packages})
+
+
+def dependencies(setting: Setting) -> Verdict:
+    if not setting.survey.python or setting.deployment.engine == "llama.cpp":
+        return setting.skipped("llama.cpp needs no Python packages")
+    conflicts = _conflicts(setting)
+    if conflicts is None:
+        return Verdict("skipped", "the server's environment has neither pip nor uv")
+    if not conflicts:
+        return Verdict("pass", "every package's requirements are met")
+    more = f" (and {len(conflicts) - 1} more)" if len(conflicts) > 1 else ""
+    remedy = "if the engine uses these packages, repair them in the image and lock it again"
+    return Verdict("warn", conflicts[0] + more, remedy, evidence={"conflicts": conflicts})
+
+
+def _conflicts(setting: Setting) -> list[str] | None:
+    """pip takes seconds, and its answer stands until a package changes."""
+    survey = setting.survey
+    if not survey.packages:
+        return []
+    saved = private_dir() / "conflicts" / f"{survey.fingerprint}.json"
+    with suppress(OSError, ValueError):
+        return list(json.loads(saved.read_bytes()))
+    found: list[str] | None = setting.call(
+        "survey.conflicts", pip="pip" in survey.packages, limit=setting.timeout
+    )
+    if found is not None:
+        with suppress(OSError):
+            write_atomic(saved, json.dumps(found))
+    return found
+
+
+def video(setting: Setting) -> Verdict:
+    deployment = setting.deployment
+    media = [shape.media for case in deployment.matrix for shape in (case, *case.mix.values())]
+    if setting.is_helper or not (deployment.sends_video() or any(m and m.kind == "video" for m in media)):
+        return Verdict("skipped", "no video is sent to this process")
+    if setting.survey.unseen:
+        return setting.skipped("")
+    from dayzero.media.videos import colour_video  # loads FFmpeg
+    from dayzero.remote.scripts.video import SIZE
+
+    clip = base64.b64encode(colour_video(_COLOURS, SIZE, len(_COLOURS))).decode()
+    known = deployment.engine in ("vllm", "sglang")  # other engines may decode in ways of their own
+    found = setting.call("video.probe", clip=clip, program=not known)
+    faults = {name: fault for name, pixels in found.items() if (fault := _fault(pixels))}
+    working = [name for name in found if name not in faults]
+    said = [f"{', '.join(working)} decoded an H.264 clip"] if working else []
+    said += [f"{name}: {fault}" for name, fault in faults.items()]
+    if working and not faults:
+        return Verdict("pass", said[0], evidence=found)
+    remedy = "install the engine's video decoder (opencv-python-headless, av or torchcodec) and its FFmpeg"
+    summary = "; ".join(said) or "no video decoder is installed"
+    return Verdict("fail" if known and not working else "warn", summary, remedy, evidence=found)
+
+
+def _fault(pixels: list[list[int]] | str) -> str | None:
+    if isinstance(pixels, str):
+        return pixels
+    seen = tuple(_COLOURS[pixel.index(max(pixel))] for pixel in pixels)
+    return None if seen == _COLOURS else f"red, green, blue came back as {', '.join(seen) or 'no frames'}"

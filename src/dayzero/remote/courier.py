@@ -1,0 +1,92 @@
+"""Runs a function of `scripts` through a Shell. Nothing is installed or written on the other side."""
+
+import json
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from dayzero.shell import Shell
+
+ANSWER = "dayzero:"
+"""Starts a script's answer, which tells it from whatever libraries and login scripts print."""
+
+# Reads one line of sources and arguments. Modules are compiled only when something imports them.
+_BOOT = f"""
+import sys
+sys.path[:] = [folder for folder in sys.path if folder]
+import importlib.machinery, json, signal
+job = json.loads(sys.stdin.readline())
+signal.alarm(job["deadline"])
+class Sent:
+    def find_spec(self, name, path=None, target=None):
+        if name in job["sources"]:
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        exec(compile(job["sources"][module.__name__], module.__name__, "exec"), vars(module))
+sys.meta_path.insert(0, Sent())
+def answer(value):
+    print("\\n{ANSWER}" + json.dumps(value), flush=True)
+found = getattr(importlib.import_module(job["module"]), job["function"])(**job["arguments"])
+for value in found if hasattr(found, "__next__") else [found]:
+    answer(value)
+"""
+_PACKAGE = "dayzero.remote.scripts"
+_GRACE_S = 5
+
+
+class NoAnswer(Exception):
+    """A script did not run to its end."""
+
+
+class NoPython(NoAnswer):
+    pass
+
+
+def source(script: str) -> str:
+    return _sources()[f"{_PACKAGE}.{script}"]
+
+
+@cache
+def _sources() -> dict[str, str]:
+    files = {
+        f"{_PACKAGE}.{path.stem}": path for path in Path(__file__).with_name("scripts").glob("[a-z]*.py")
+    }
+    if (nvml := find_spec("pynvml")) and nvml.origin:  # few images have it, and those are often old
+        files[f"{_PACKAGE}.pynvml"] = Path(nvml.origin)
+    parents = dict.fromkeys(("dayzero", "dayzero.remote", _PACKAGE), "")
+    return parents | {name: path.read_text("utf-8") for name, path in files.items()}
+
+
+def command(shell: Shell) -> list[str]:
+    return [shell.python, "-c", _BOOT]
+
+
+def job(entry: str, arguments: dict[str, Any], deadline: int = 0) -> str:
+    """The first line of input to `command`: call `script.function`, and die after `deadline` seconds."""
+    script, function = entry.split(".")
+    call = {"module": f"{_PACKAGE}.{script}", "function": function, "arguments": arguments}
+    return json.dumps(call | {"deadline": deadline, "sources": _sources()}) + "\n"
+
+
+def failure(shell: Shell, status: int | None, errors: str) -> NoAnswer:
+    if status in (126, 127):
+        return NoPython(f"the server's environment has no {Path(shell.python).name}")
+    return NoAnswer(errors.strip().rpartition("\n")[2][:300] or f"it ended with status {status}")
+
+
+def call(shell: Shell, entry: str, timeout: float, **arguments: Any) -> Any:
+    """What `script.function` returns there. Killing a container's client does not reach the script,
+    so the script has a deadline of its own."""
+    try:
+        done = shell.run(
+            command(shell), timeout=timeout, stdin=job(entry, arguments, int(timeout) + _GRACE_S)
+        )
+    except OSError as error:
+        raise NoAnswer(str(error)) from None
+    for line in done.stdout.splitlines():
+        if line.startswith(ANSWER):
+            return json.loads(line.removeprefix(ANSWER))
+    raise failure(shell, done.returncode, done.stderr)

@@ -1,0 +1,45 @@
+"""Starts the ranks of the AllReduce probe, and leaves none behind."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+from dayzero.remote.scripts import system
+
+
+def probe(rank_source: str, backend: str, ranks: int, limit: float) -> dict[str, Any]:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    # Images may lack the torchrun program, and old versions know only these spellings.
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={ranks}", "--no_python"]
+    launcher += ["--master_addr=127.0.0.1", f"--master_port={port}"]
+    process = subprocess.Popen(
+        [*launcher, sys.executable, "-c", rank_source, backend, str(int(limit) + 2)],
+        env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **os.environ},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    hung = False
+    try:
+        output = process.communicate(timeout=limit)[0]
+    except subprocess.TimeoutExpired as expired:
+        hung, output = True, (expired.stdout or b"").decode(errors="replace")
+        for pid in system.Tree(process.pid).scan():
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        process.wait()
+    reports = [json.loads(report) for report in re.findall(r"^rank:(.*)$", output, re.M)]
+    # What follows the launcher's own summary names the host, and adds nothing.
+    log = output.partition("ChildFailedError")[0]
+    return {"reports": reports, "hung": hung, "status": process.returncode, "log": log[-6000:]}

@@ -1,0 +1,95 @@
+"""Ascend cards, through the tables that npu-smi prints. A card here is one chip, as engines count them."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from typing import Any
+
+from dayzero.remote.scripts import system
+
+
+class Ascend:
+    kind = "ascend"
+    device_files = "/dev/davinci"
+
+    def __init__(self) -> None:
+        self._first = _npu_smi()
+
+    def read(self) -> list[dict[str, Any]]:
+        return _visible(parse_info(_npu_smi()))
+
+    def describe(self) -> dict[str, Any]:
+        cards = [
+            {**card, "numa": system.numa_node(card["bus"])} for card in _visible(parse_info(self._first))
+        ]
+        try:
+            links = parse_topology(_npu_smi("-t", "topo"), [card["index"] for card in cards])
+        except (OSError, subprocess.SubprocessError):
+            links = []
+        version = re.search(r"Version: *(\S+)", self._first)
+        return {"driver": version and version[1], "cards": cards, "links": links}
+
+
+def _npu_smi(*arguments: str) -> str:
+    done = subprocess.run(
+        ["npu-smi", "info", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30
+    )
+    if done.returncode:
+        raise OSError(f"npu-smi: {(done.stdout + done.stderr).strip()[-200:]}")
+    return done.stdout
+
+
+def _visible(cards: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The variable counts the chips that are present from 0, whatever their physical ids."""
+    wanted = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
+    if wanted is None:
+        return cards
+    return [cards[int(word)] for word in re.findall(r"\d+", wanted) if int(word) < len(cards)]
+
+
+def _number(word: str) -> float | None:
+    return float(word) if re.fullmatch(r"\d+(\.\d+)?", word) else None
+
+
+def parse_info(text: str) -> list[dict[str, Any]]:
+    """Each chip has two rows in the first table; the second table lists processes."""
+    chips, _, processes = text.partition("Process id")
+    rows = [[cell.split() for cell in line.strip().strip("|").split("|")] for line in chips.splitlines()]
+    rows = [row for row in rows if len(row) == 3 and all(row) and row[0][0].isdigit()]
+    running = re.findall(r"^\s*\| *(\d+) +(\d+) *\| *(\d+) *\|", processes, re.M)
+    boot = system.read("/proc/sys/kernel/random/boot_id")
+    cards = []
+    for position in range(0, len(rows) - 1, 2):
+        (npu, health, sensors), (chip, bus, load) = rows[position : position + 2]
+        # HBM is the last column where there is any; older chips have only the one before it.
+        used, total = ([(None, None), *re.findall(r"(\d+) ?/ ?(\d+)", " ".join(load[1:]))])[-1]
+        index = int(chip[1] if len(chip) > 1 else npu[0])
+        cards.append(
+            {
+                "index": index,
+                "identity": f"{boot} {bus[0]} {chip[0]}",
+                "bus": bus[0],
+                "model": "Ascend " + "".join(npu[1:]).removeprefix("Ascend"),
+                "health": " ".join(health),
+                "power_w": _number(sensors[0]),  # of the whole module, on its first chip
+                "temperature_c": _number(sensors[1]),
+                "utilization_percent": _number(load[0]),
+                "memory_mib": used and int(used),
+                "total_mib": total and int(total),
+                "pids": [int(pid) for n, c, pid in running if (n, c) == (npu[0], chip[0])]
+                if processes
+                else None,
+            }
+        )
+    return cards
+
+
+def parse_topology(text: str, indices: list[int]) -> list[list[str]]:
+    rows = re.findall(r"^\s*(?:NPU|Phy-ID)(\d+)[ \t]+(?!NPU|Phy-ID|CPU)(\S.*)$", text, re.M)
+    column = {int(index): position for position, (index, _) in enumerate(rows)}
+    try:
+        return [[rows[column[one]][1].split()[column[other]] for other in indices] for one in indices]
+    except LookupError:
+        return []

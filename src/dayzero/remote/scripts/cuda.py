@@ -1,0 +1,128 @@
+"""Loads libcuda as an engine would, and has it compile and run a kernel in the toolkit's PTX version."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from dayzero.remote.scripts import system
+
+_KERNEL = """
+.version {ptx}
+.target sm_{target}
+.address_size 64
+.visible .entry probe(.param .u64 result) {{
+    .reg .b64 %address;
+    ld.param.u64 %address, [result];
+    cvta.to.global.u64 %address, %address;
+    st.global.u32 [%address], {value};
+    ret;
+}}
+"""
+_VALUE = 20260
+_COMPUTE_CAPABILITY = (75, 76)  # the attributes that hold its major and minor number
+
+
+class CudaError(Exception):
+    pass
+
+
+def ptx_version(toolkit: tuple[int, int]) -> str:
+    """From the release history of NVIDIA's PTX manual: CUDA 12.6 brought no new version."""
+    major, minor = toolkit
+    return f"{major - 4}.{minor - 1 if major == 12 and minor >= 6 else minor}"
+
+
+def toolkits(image: bool) -> dict[str, tuple[int, int]]:
+    """The CUDA versions that the engine's kernels may have been built with, by where each is stated."""
+
+    def installed(home: str) -> str:
+        return system.read(Path(home, "version.json")) or Path(home).resolve().name
+
+    stated = {"CUDA_VERSION": os.environ.get("CUDA_VERSION", "")}
+    if home := os.environ.get("CUDA_HOME"):
+        stated["CUDA_HOME"] = installed(home)
+    for folder in sys.path:
+        if torch := re.search(
+            r"^cuda\b.*= *'(.*)'", system.read(Path(folder, "torch/version.py")) or "", re.M
+        ):
+            stated.setdefault("torch", torch[1])
+    for program_folder in os.environ.get("PATH", "").split(os.pathsep)[:1]:
+        for package in Path(program_folder).parent.glob("conda-meta/cuda-version-*.json"):
+            stated["conda"] = package.name
+    # A host's own toolkit says little of an engine that brings another.
+    if image or not any(stated.values()):
+        stated["/usr/local/cuda"] = installed("/usr/local/cuda")
+    versions = {where: re.search(r"(\d+)\.(\d+)", text) for where, text in stated.items()}
+    return {where: (int(found[1]), int(found[2])) for where, found in versions.items() if found}
+
+
+def compat_folders() -> list[str]:
+    homes = [os.environ.get("CUDA_HOME"), *sorted(Path("/usr/local").glob("cuda*"), reverse=True)]
+    folders = [Path(home, name) for home in homes if home for name in ("compat", "compat/lib.real")]
+    folders.append(Path(sys.prefix, "cuda-compat"))
+    return list(dict.fromkeys(str(f.resolve()) for f in folders if (f / "libcuda.so.1").exists()))
+
+
+class Driver:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+
+    def __call__(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            name = ctypes.c_char_p()
+            self._library.cuGetErrorName(status, ctypes.byref(name))
+            raise CudaError(f"{function} returned {status} ({(name.value or b'unknown').decode()})")
+
+    def get(self, kind: Any, function: str, *arguments: Any) -> Any:
+        value = kind()
+        self(function, ctypes.byref(value), *arguments)
+        return value
+
+
+def _run_kernel(cuda: Driver, ordinal: int, ptx: str) -> None:
+    device = cuda.get(ctypes.c_int, "cuDeviceGet", ordinal)
+    major, minor = (
+        cuda.get(ctypes.c_int, "cuDeviceGetAttribute", a, device).value for a in _COMPUTE_CAPABILITY
+    )
+    cuda("cuCtxSetCurrent", cuda.get(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device))
+    kernel = _KERNEL.format(ptx=ptx, target=min(major * 10 + minor, 75), value=_VALUE)
+    module = cuda.get(ctypes.c_void_p, "cuModuleLoadData", kernel.encode())
+    function = cuda.get(ctypes.c_void_p, "cuModuleGetFunction", module, b"probe")
+    memory = cuda.get(ctypes.c_uint64, "cuMemAlloc_v2", ctypes.c_size_t(4))
+    parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory))
+    cuda("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
+    written = cuda.get(ctypes.c_uint32, "cuMemcpyDtoH_v2", memory, ctypes.c_size_t(4)).value
+    cuda("cuDevicePrimaryCtxRelease_v2", device)
+    if written != _VALUE:
+        raise CudaError(f"the kernel wrote {written} instead of {_VALUE} on card {ordinal}")
+
+
+def probe(image: bool) -> dict[str, Any]:
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # a kernel that another libcuda compiled would hide the fault
+    found: dict[str, Any] = {"compat": compat_folders()}
+    try:
+        cuda = Driver()
+        loaded = re.search(r"/.*/libcuda\.so\S*", system.read("/proc/self/maps") or "")
+        found["library"] = loaded and loaded[0]
+        api = cuda.get(ctypes.c_int, "cuDriverGetVersion").value
+        found["api"] = f"{api // 1000}.{api % 1000 // 10}"
+        cuda("cuInit", 0)
+        found["devices"] = cuda.get(ctypes.c_int, "cuDeviceGetCount").value
+    except (OSError, CudaError) as error:
+        return {**found, "driver_error": str(error)}
+    versions = toolkits(image)
+    if versions:
+        found["toolkit_from"] = max(versions, key=versions.__getitem__)
+        found["toolkit"] = "{}.{}".format(*max(versions.values()))
+    found["ptx"] = ptx_version(max(versions.values(), default=(api // 1000, api % 1000 // 10)))
+    try:
+        for ordinal in range(found["devices"]):
+            _run_kernel(cuda, ordinal, found["ptx"])
+    except CudaError as error:
+        found["kernel_error"] = str(error)
+    return found

@@ -1,0 +1,137 @@
+"""NVIDIA cards, through NVML."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from dayzero.remote.scripts import system
+
+# Idle and application clocks are left out: they lower the clocks without holding any work back.
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "temperature", 0x80: "power brake"}
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}  # as nvidia-smi names them
+
+
+class Nvidia:
+    kind = "nvidia"
+    device_files = "/dev/nvidia"
+
+    def __init__(self) -> None:
+        ctypes.CDLL("libnvidia-ml.so.1")  # fails in microseconds; compiling pynvml takes a tenth of a second
+        self._nvml: Any = importlib.import_module("dayzero.remote.scripts.pynvml")
+        self._nvml.nvmlInit()
+        self._handles = self._visible()
+
+    def _get(self, name: str, *arguments: Any, then: Callable[[Any], Any] = lambda value: value) -> Any:
+        """None for what this card or driver does not support."""
+        try:
+            return then(getattr(self._nvml, f"nvmlDeviceGet{name}")(*arguments))
+        except self._nvml.NVMLError:
+            return None
+
+    def _visible(self) -> list[Any]:
+        """NVML ignores CUDA_VISIBLE_DEVICES, so this follows CUDA's rules for it."""
+        handles = [self._get("HandleByIndex", index) for index in range(self._nvml.nvmlDeviceGetCount())]
+        by_uuid = {self._get("UUID", handle) or "": handle for handle in handles if handle}
+        wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if wanted is None:
+            return list(by_uuid.values())
+        if len({self._get("Name", handle) for handle in by_uuid.values()}) > 1:
+            # Among unlike cards CUDA counts the fastest first, and only CUDA knows which that is.
+            wanted = ",".join(_cuda_uuids()) or wanted
+        visible = []
+        for word in map(str.strip, wanted.split(",")):
+            if word.isdigit():
+                matches = handles[int(word) : int(word) + 1]
+            elif word.startswith("MIG-"):
+                matches = [self._get("HandleByUUID", word)]
+            else:
+                matches = [handle for name, handle in by_uuid.items() if word and name.startswith(word)]
+            if len(matches) != 1 or not matches[0]:
+                break  # CUDA drops a bad entry and all that follow it
+            visible.append(matches[0])
+        return visible
+
+    def _memory(self, handle: Any) -> Any:
+        # The first version counts the driver's own reserve as used.
+        return self._get("MemoryInfo", handle, self._nvml.nvmlMemory_v2) or self._get("MemoryInfo", handle)
+
+    def read(self) -> list[dict[str, Any]]:
+        return [self._read(position, handle) for position, handle in enumerate(self._handles)]
+
+    def _read(self, position: int, handle: Any) -> dict[str, Any]:
+        memory, index = self._memory(handle), self._get("Index", handle)
+        return {
+            "index": position if index is None else index,
+            "identity": self._get("UUID", handle),
+            "utilization_percent": self._get("UtilizationRates", handle, then=lambda rates: rates.gpu),
+            "memory_mib": memory.used // 2**20 if memory else None,
+            "power_w": self._get("PowerUsage", handle, then=lambda milliwatts: milliwatts / 1000),
+            "temperature_c": self._get("Temperature", handle, self._nvml.NVML_TEMPERATURE_GPU),
+            "clock_mhz": self._get("ClockInfo", handle, self._nvml.NVML_CLOCK_SM),
+            "energy_j": self._get("TotalEnergyConsumption", handle, then=lambda milli: milli / 1000),
+            "throttled": self._get(
+                "CurrentClocksThrottleReasons",
+                handle,
+                then=lambda bits: [name for bit, name in _THROTTLES.items() if bits & bit],
+            ),
+            "pids": self._get("ComputeRunningProcesses", handle, then=lambda found: [p.pid for p in found]),
+        }
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "driver": self._nvml.nvmlSystemGetDriverVersion(),
+            "cards": [self._describe(position, handle) for position, handle in enumerate(self._handles)],
+            "links": [[self._link(one, other) for other in self._handles] for one in self._handles],
+        }
+
+    def _describe(self, position: int, handle: Any) -> dict[str, Any]:
+        nvml, memory = self._nvml, self._memory(handle)
+        uncorrected = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
+        corrected = (nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC)
+        return {
+            **self._read(position, handle),
+            "model": self._get("Name", handle) or "unknown",
+            "total_mib": memory.total // 2**20 if memory else None,
+            "power_limit_w": self._get("EnforcedPowerLimit", handle, then=lambda milli: milli / 1000),
+            "uncorrected": self._get("TotalEccErrors", handle, *uncorrected),
+            "corrected": self._get("TotalEccErrors", handle, *corrected),
+            "health": self._get("RemappedRows", handle, then=_remapping),
+            "numa": system.numa_node(self._get("PciInfo", handle, then=lambda pci: pci.busId)),
+            "nvlinks": self._nvlinks(handle),
+        }
+
+    def _nvlinks(self, handle: Any) -> int | None:
+        states = [self._get("NvLinkState", handle, link) for link in range(self._nvml.NVML_NVLINK_MAX_LINKS)]
+        known = [state for state in states if state is not None]
+        return sum(map(bool, known)) if known else None
+
+    def _link(self, one: Any, other: Any) -> str:
+        if one is other:
+            return "X"
+        nvml = self._nvml
+        if self._get("P2PStatus", one, other, nvml.NVML_P2P_CAPS_INDEX_NVLINK) == nvml.NVML_P2P_STATUS_OK:
+            return "NVLink"
+        return _PCIE_PATHS.get(self._get("TopologyCommonAncestor", one, other), "?")
+
+
+def _remapping(rows: tuple[int, int, int, int]) -> str:
+    _, _, pending, failed = rows
+    return "row remapping failed" if failed else "row remapping pending" if pending else "OK"
+
+
+def _cuda_uuids() -> list[str]:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return []
+    cuda.cuInit(0)
+    found: list[str] = []
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    while not cuda.cuDeviceGet(ctypes.byref(device), len(found)) and not cuda.cuDeviceGetUuid(raw, device):
+        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+    return found

@@ -1,0 +1,87 @@
+"""Everything about the environment that can be read without starting a device."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+import resource
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dayzero.remote.scripts import system
+from dayzero.remote.scripts.cards import find
+
+
+def before_load(cards: bool) -> dict[str, Any]:
+    return {**_accelerator(cards), "host": _host(), "nodes": system.numa_nodes(), **_packages()}
+
+
+def once_ready(pid: int | None, cards: bool) -> dict[str, Any]:
+    workers = list(system.allowed(system.Tree(pid).scan()))
+    return {**_accelerator(cards), "workers": workers, "nodes": system.numa_nodes()}
+
+
+def _accelerator(wanted: bool) -> dict[str, Any]:
+    try:
+        accelerator = find() if wanted else None
+        return {"accelerator": accelerator.kind, **accelerator.describe()} if accelerator else {}
+    except Exception as error:
+        return {"error": str(error) or type(error).__name__}
+
+
+def _host() -> dict[str, Any]:
+    memory = {name: int(value.split()[0]) for name, value in system.fields("/proc/meminfo").items()}
+    governors = map(system.read, Path("/sys/devices/system/cpu/cpufreq").glob("policy*/scaling_governor"))
+    huge_pages = re.search(r"\[(\w+)]", system.read("/sys/kernel/mm/transparent_hugepage/enabled") or "")
+    return {
+        "cpu": system.fields("/proc/cpuinfo").get("model name") or platform.machine(),
+        "cpus": len(os.sched_getaffinity(0)),
+        "memory_gib": memory["MemTotal"] / 2**20,
+        "swap_gib": memory.get("SwapTotal", 0) / 2**20,
+        "shm_gib": shutil.disk_usage("/dev/shm").total / 2**30 if Path("/dev/shm").is_dir() else None,
+        "system": system.fields("/etc/os-release", "=").get("PRETTY_NAME"),
+        "kernel": platform.release(),
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+        "governor": ", ".join(sorted(set(filter(None, governors)))) or None,
+        "swappiness": system.read("/proc/sys/vm/swappiness"),
+        "numa_balancing": system.read("/proc/sys/kernel/numa_balancing"),
+        "migration_cost_ns": system.read("/proc/sys/kernel/sched_migration_cost_ns")
+        or system.read("/sys/kernel/debug/sched/migration_cost_ns"),
+        "huge_pages": huge_pages and huge_pages[1],
+    }
+
+
+def _packages() -> dict[str, Any]:
+    """From the names of the metadata folders: parsing hundreds of them would cost a second."""
+    packages: dict[str, str] = {}
+    state = hashlib.sha256(f"{sys.executable} {sys.version}".encode())
+    for folder in sys.path:
+        for info in sorted(Path(folder).glob("*.*-info")):
+            with suppress(OSError):
+                metadata = info / "METADATA" if (info / "METADATA").exists() else info
+                state.update(f"{info} {metadata.stat().st_ctime_ns}".encode(errors="replace"))
+            name, _, version = info.stem.partition("-")
+            if version:
+                packages.setdefault(re.sub(r"[_.]+", "-", name).lower(), version.partition("-py")[0])
+    return {"python": platform.python_version(), "packages": packages, "fingerprint": state.hexdigest()}
+
+
+def conflicts(pip: bool, limit: float) -> list[str] | None:
+    """What `pip check` objects to; None where there is neither pip nor uv."""
+    if pip:
+        command = [sys.executable, "-m", "pip", "check", "--disable-pip-version-check"]
+    elif shutil.which("uv"):
+        command = ["uv", "pip", "check", "--offline", "--no-cache", "--python", sys.executable]
+    else:
+        return None
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=limit)
+    said = done.stdout if pip else "\n".join(re.findall(r"^The package .*", done.stderr, re.M))
+    if done.returncode and not said.strip():
+        raise RuntimeError(done.stderr.strip()[-200:])
+    return said.strip().splitlines() if done.returncode else []

@@ -1,0 +1,130 @@
+"""Keeps a server's telemetry file. Nothing that goes wrong here may stop a study; it becomes a caveat."""
+
+import threading
+import time
+from bisect import bisect_left
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.records.rounds import Metrics, RoundRecord
+from dayzero.records.telemetry import Sample, read_samples
+from dayzero.shell import Shell
+from dayzero.telemetry.sources import Gauges, Sampler, Source
+from dayzero.telemetry.usage import REACH_S, usage
+
+MARK_WAIT_S = 5.0
+_BOOKMARK_EVERY_S = 10
+
+
+@dataclass
+class _Feed:
+    process: str
+    source: Source
+    marks_served: int = 0
+    last_time: float = 0
+    """The stamp of its newest sample, stored or not; 0 while it has given none."""
+    gap: str | None = None
+    lost: str | None = None
+    """Why its newest sample is not in the file."""
+
+
+class Monitor:
+    def __init__(self, path: Path, interval: float) -> None:
+        self._path = path
+        self._interval = interval
+        self._feeds: list[_Feed] = []
+        self._changed = threading.Condition()
+        self._marks = 0
+        self._closed = False
+        self._torn = False
+        self._bookmarks = [(0.0, 0)]  # (time, offset): no earlier line has a later stamp
+
+    def watch(self, process: str, shell: Shell, pid: int | None, *, cards: bool = True) -> None:
+        """Sample the process tree under `pid`, or with None all that the shell sees."""
+        self._follow(_Feed(process, Sampler(shell, pid, cards)))
+
+    def scrape(self, endpoint: Endpoint, process: str) -> None:
+        if endpoint.dialect.gauges:
+            self._follow(_Feed(process, Gauges(endpoint)))
+
+    def mark(self) -> None:
+        """Sample every source now. When this returns, each has a new line: its sample, or a gap."""
+        with self._changed:
+            self._marks += 1
+            mark = self._marks
+            self._changed.notify_all()
+
+            def late() -> list[_Feed]:
+                return [] if self._closed else [feed for feed in self._feeds if feed.marks_served < mark]
+
+            self._changed.wait_for(lambda: not late(), MARK_WAIT_S)
+            for feed in late():
+                self._store(feed, time.time(), {"gap": f"no answer within {MARK_WAIT_S:g} s"})
+
+    def usage(self, record: RoundRecord) -> tuple[Metrics, list[str]]:
+        """As `usage` over the whole file gives, now or later, but reading only the round's part of it."""
+        if record.started_at is None or record.ended_at is None:
+            return {}, []
+        # Once each source has a line after the round, no later line can change the result.
+        stamps = [feed.last_time for feed in self._feeds if feed.last_time or feed.source.kind == "host"]
+        if min(stamps, default=record.ended_at) < record.ended_at:
+            self.mark()
+        with self._changed:
+            before = bisect_left(self._bookmarks, (record.started_at - REACH_S,))
+            offset = self._bookmarks[max(before - 1, 0)][1]
+            lost = {f"telemetry could not be stored: {feed.lost}" for feed in self._feeds if feed.lost}
+        try:
+            metrics, caveats = usage(read_samples(self._path, offset), record)
+        except OSError as error:
+            return {}, [f"telemetry could not be read: {error.strerror}"]
+        return metrics, caveats + sorted(lost)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for feed in self._feeds:
+            feed.source.close()
+
+    def _follow(self, feed: _Feed) -> None:
+        with self._changed:
+            self._feeds.append(feed)
+        threading.Thread(target=self._sample, args=(feed,), daemon=True).start()
+
+    def _sample(self, feed: _Feed) -> None:
+        while not self._closed:
+            mark, asked = self._marks, time.time()
+            try:
+                found = feed.source.read()
+            except Exception as error:
+                found = {"gap": str(error) or type(error).__name__}
+            with self._changed:
+                repeated = found == {"gap": feed.gap} and mark == feed.marks_served
+                if found is not None and not repeated and not self._closed:
+                    # The first answer waits for the sampler to start, so it is of its arrival.
+                    self._store(feed, (asked + time.time()) / 2 if feed.last_time else time.time(), found)
+                feed.marks_served = mark
+                self._changed.notify_all()
+                self._changed.wait_for(
+                    lambda: self._closed or self._marks > feed.marks_served,
+                    max(self._interval - (time.time() - asked), self._interval / 2),
+                )
+        feed.source.close()
+
+    def _store(self, feed: _Feed, when: float, found: dict[str, Any]) -> None:
+        feed.last_time, feed.gap = max(when, feed.last_time), found.get("gap")
+        stamp = {"time": feed.last_time, "process": feed.process, "source": feed.source.kind}
+        lines = [{"gap": f"samples could not be stored: {feed.lost}"}] if feed.lost else []
+        try:
+            samples = [Sample(**stamp, interval=self._interval, **line) for line in (*lines, found)]
+            text = "".join(sample.model_dump_json(exclude_none=True) + "\n" for sample in samples)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                if time.time() >= self._bookmarks[-1][0] + _BOOKMARK_EVERY_S:
+                    self._bookmarks.append((time.time(), file.tell()))
+                file.write(b"\n" * self._torn + text.encode())
+            feed.lost, self._torn = None, False
+        except (OSError, ValueError) as error:
+            feed.lost, self._torn = getattr(error, "strerror", None) or "a sample was malformed", True

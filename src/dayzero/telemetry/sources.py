@@ -1,0 +1,148 @@
+"""Where samples come from. A source is asked for each one, so all are stamped by a single clock."""
+
+import json
+import math
+import queue
+import subprocess
+import threading
+from contextlib import suppress
+from typing import IO, Any, Literal, Protocol
+
+from dayzero.engines.endpoint import Endpoint, Unreachable
+from dayzero.remote import courier
+from dayzero.shell import Shell
+
+_PATIENCE_S = 45  # npu-smi on a busy host takes many seconds
+_STARTS = 3
+
+
+class Source(Protocol):
+    kind: Literal["host", "engine"]
+
+    def read(self) -> dict[str, Any] | None:
+        """Fields of a Sample; None when this source has nothing to give. An exception is a gap."""
+
+    def close(self) -> None: ...
+
+
+class Sampler:
+    """A script that stays in the server's environment. If it dies or hangs, it is started again."""
+
+    kind: Literal["host", "engine"] = "host"
+
+    def __init__(self, shell: Shell, pid: int | None, cards: bool) -> None:
+        self._shell = shell
+        self._arguments = {"pid": pid, "cards": cards}
+        self._process: subprocess.Popen[str] | None = None
+        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._said: list[str] = []
+        self._starts_left = _STARTS
+        self._failure = courier.NoAnswer("it was stopped")
+
+    def read(self) -> dict[str, Any]:
+        request = "\n" if self._process else self._start()
+        process = self._process
+        assert process and process.stdin
+        with suppress(OSError):  # if it has ended, its status says why
+            process.stdin.write(request)
+            process.stdin.flush()
+        try:
+            if answer := self._answers.get(timeout=_PATIENCE_S):
+                return dict(json.loads(answer))
+            self._stop()
+            self._failure = courier.failure(self._shell, process.returncode, "".join(self._said))
+        except queue.Empty:
+            self._stop()
+            self._failure = courier.NoAnswer(f"the sampler gave no answer within {_PATIENCE_S} s")
+        raise self._failure
+
+    def _start(self) -> str:
+        if self._starts_left <= 0:
+            raise self._failure.with_traceback(None)
+        self._starts_left -= 1
+        try:
+            self._process = self._shell.popen(courier.command(self._shell))
+        except FileNotFoundError:
+            self._failure = courier.failure(self._shell, 127, "")
+            raise self._failure from None
+        self._answers, self._said = queue.SimpleQueue(), []
+        for drain in (
+            (_collect, self._process.stdout, self._answers),
+            (_keep_last, self._process.stderr, self._said),
+        ):
+            threading.Thread(target=drain[0], args=drain[1:], daemon=True).start()
+        return courier.job("sampler.serve", self._arguments) + "\n"
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process and process.stdin:
+            with suppress(OSError):
+                process.stdin.close()
+            try:
+                process.wait(2)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    def close(self) -> None:
+        self._starts_left = 0
+        self._stop()
+
+
+def _collect(lines: IO[str], answers: queue.SimpleQueue[str | None]) -> None:
+    with lines:
+        for line in lines:
+            if line.startswith(courier.ANSWER):
+                answers.put(line.removeprefix(courier.ANSWER))
+    answers.put(None)
+
+
+def _keep_last(lines: IO[str], said: list[str]) -> None:
+    with lines:
+        for line in lines:
+            said[:] = [line]
+
+
+class Gauges:
+    """The engine's Prometheus figures."""
+
+    kind: Literal["host", "engine"] = "engine"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._offered: bool | None = None
+
+    def read(self) -> dict[str, Any] | None:
+        if self._offered is False:
+            return None
+        try:
+            reply = self._endpoint.call("/metrics", timeout=5)
+        except Unreachable:
+            if self._offered:
+                raise Unreachable("/metrics gave no answer") from None  # without the address
+            return None
+        if reply.ok and (found := parse_gauges(reply.content.decode(errors="replace"), self._endpoint)):
+            self._offered = True
+            return {"server": found}
+        if self._offered:
+            raise Unreachable(f"/metrics gave no figures (HTTP {reply.status_code})")
+        if reply.status_code in (401, 403, 404, 501):  # switched off; asking on would only fill its log
+            self._offered = False
+        return None
+
+    def close(self) -> None:
+        pass
+
+
+def parse_gauges(text: str, endpoint: Endpoint) -> dict[str, float]:
+    """Over several data-parallel engines, counts add up and the fullest cache stands for all."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    names = endpoint.dialect.gauges
+    # Nearly all of the page is histograms, and parsing those would take milliseconds from the client.
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(names)))
+    values: dict[str, list[float]] = {}
+    for family in text_string_to_metric_families(wanted):
+        for sample in family.samples:
+            if sample.name in names and math.isfinite(sample.value):
+                values.setdefault(names[sample.name], []).append(sample.value)
+    return {name: max(found) if name == "cache_usage" else sum(found) for name, found in values.items()}
