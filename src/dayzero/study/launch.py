@@ -1,11 +1,113 @@
 """Launcher settings: the only keys that differ between the places where a study runs."""
 
-from dayzero.study.fields import Strict
+import os
+import re
+import shlex
+import shutil
+from ipaddress import ip_address
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, JsonValue, field_validator
+
+from dayzero.study.fields import Names, Strict
+
+
+def _matching(pattern: str, example: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} is not usable here; write something like {example}")
+        return value
+
+    return AfterValidator(check)
+
+
+Host = Annotated[str, _matching(r"\w[\w.+-]*", "gpu-node-1")]
+Folder = Annotated[str, _matching(r"/[^:]*", "/data/dayzero")]
+ObjectName = Annotated[str, _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "model-weights")]
+Quantity = Annotated[str, _matching(r"\d+(\.\d+)?(m|k|[KMGTP]i|[MGTP])?", "64, 500m or 768Gi")]
+
+
+def _words(program: str) -> list[str]:
+    first, *rest = shlex.split(program)
+    return [os.path.expanduser(first), *rest]  # noqa: PTH111 (Path would drop a leading ./)
+
+
+def _program(value: str) -> str:
+    if not shlex.split(value):
+        raise ValueError("expected a program, with any options of its own")
+    return value
+
+
+Program = Annotated[str, AfterValidator(_program)]
 
 
 class Container(Strict):
-    runtime: str | None = None
+    runtime: Program | None = None
+    """By default docker, or podman where only that is installed."""
+    context: Host | None = None
+    """Docker's context, or podman's connection, for processes that name no `host` of their own."""
+    addresses: dict[Host, Annotated[str, _matching(r"[\w.:-]+", "10.0.0.11")]] = {}
+    """Context: where its host is reached, if not at the name in the context's endpoint."""
+    weights: Folder = "/var/cache/dayzero"
+    """Where downloads are kept on another host."""
+    network: str | None = None
+    """By default the runtime's own for one process, and `host` for several."""
+    publish: str = "127.0.0.1"
+    shm_size: Annotated[str, _matching(r"\d+[bkmgBKMG]?", "16g")] = "16g"
+    volumes: Names = ()
+    """As for --volume. Unlike `mounts` they are not hashed, so they suit caches and drivers."""
+    options: Names = ()
+
+    @field_validator("publish")
+    @classmethod
+    def _an_address(cls, value: str) -> str:
+        return str(ip_address(value))
+
+    @field_validator("options")
+    @classmethod
+    def _split(cls, options: tuple[str, ...]) -> tuple[str, ...]:
+        for word in (word for option in options for word in shlex.split(option)):
+            if word.partition("=")[0] in ("-d", "--detach", "--rm", "--name", "--entrypoint", "--restart"):
+                raise ValueError(f"dayzero starts and removes the container itself; remove {word}")
+            if word.partition("=")[0] in ("-e", "--env"):
+                raise ValueError("arguments are visible to every user of a host; move variables to env:")
+        return options
+
+    @property
+    def program(self) -> list[str]:
+        default = "podman" if shutil.which("podman") and not shutil.which("docker") else "docker"
+        return _words(self.runtime or default)
+
+    @property
+    def is_podman(self) -> bool:
+        return any("podman" in word.rpartition("/")[2] for word in self.program)
+
+    def cli(self, host: str | None = None) -> list[str]:
+        """The start of every call of the runtime, for this host or a process's own."""
+        context = host or self.context
+        return [
+            *self.program,
+            *(["--connection" if self.is_podman else "--context", context] if context else []),
+        ]
 
 
 class Kubernetes(Strict):
-    namespace: str | None = None
+    kubectl: Program = "kubectl"
+    context: str | None = None
+    namespace: ObjectName | None = None
+    claim: ObjectName | None = None
+    """The PersistentVolumeClaim that holds the weights. A model's `path` is then a path in it."""
+    gpu_resource: str | None = None
+    requests: dict[str, Quantity] = {"cpu": "4", "memory": "16Gi"}
+    limits: dict[str, Quantity] = {}
+    helper_requests: dict[str, Quantity] = {"cpu": "2", "memory": "2Gi"}
+    """For Pods without cards: the one that fetches and hashes, and a proxy's."""
+    helper_image: str | None = None
+    """Any image with Python, to fetch and hash with; by default the engine's."""
+    route: Literal["auto", "pod", "port-forward"] = "auto"
+    patch: dict[Literal["metadata", "spec"], dict[str, JsonValue]] = {}
+    """Merged into every Pod."""
+
+    def cli(self) -> list[str]:
+        options = {"--context": self.context, "--namespace": self.namespace}
+        return [*_words(self.kubectl), *(f"{name}={value}" for name, value in options.items() if value)]
