@@ -1,0 +1,91 @@
+"""Solves and installs conda packages with py-rattler, which needs no conda on the machine."""
+
+import asyncio
+import re
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import rattler
+
+from dayzero.errors import DayzeroError
+from dayzero.files import cache_dir
+from dayzero.provenance.conda_file import CondaFile, conda_platform
+from dayzero.provenance.lock import Package
+from dayzero.provenance.progress import INTERVAL, Say, in_units
+from dayzero.redaction import redact
+
+Result = TypeVar("Result")
+
+
+def solve(file: CondaFile, say: Say) -> list[Package]:
+    async def work() -> list[rattler.RepoDataRecord]:
+        specs = [rattler.MatchSpec(each) for each in file.dependencies + ["pip"] * bool(file.pip)]
+        host = rattler.VirtualPackage.detect()
+        return await rattler.solve(_channels(file), specs, gateway=_gateway(), virtual_packages=host)
+
+    records = _run(work(), f"solving the environment {file.name}", say)
+    if unhashed := [record.file_name for record in records if not record.sha256]:
+        raise DayzeroError(
+            f"{file.name}: the channel gives no SHA256 for {unhashed[0]}; choose a newer build"
+        )
+    return sorted(map(_package, records), key=lambda package: package.name)
+
+
+def install(file: CondaFile, packages: list[Package], prefix: Path, say: Say) -> None:
+    """The lock names no address, so each package is looked up in the channels by its hash."""
+
+    async def find() -> dict[Package, rattler.RepoDataRecord]:
+        platforms = [rattler.Subdir(conda_platform()), rattler.Subdir("noarch")]
+        specs = [rattler.MatchSpec(f"{each.name} =={each.version} {each.build}") for each in packages]
+        found = await _gateway().query(_channels(file), platforms, specs, recursive=False)
+        return {_package(record): record for records in found for record in records if record.sha256}
+
+    offered = _run(find(), f"finding the packages of {file.name}", say)
+    if gone := [f"{each.name} {each.version} {each.build}" for each in packages if each not in offered]:
+        raise DayzeroError(
+            f"{file.name}: no channel offers {', '.join(gone)} with the locked SHA256; "
+            "run `dayzero lock --update` to solve the environment again"
+        )
+    records = [offered[package] for package in packages]
+    size = in_units(sum(record.size or 0 for record in records))
+    cache = cache_dir() / "conda" / "packages"
+    work = rattler.install(records, prefix, cache_dir=cache, client=_client(), show_progress=False)
+    _run(work, f"installing {file.name} ({len(records)} packages, {size})", say)
+
+
+def _package(record: rattler.RepoDataRecord) -> Package:
+    sha256 = (record.sha256 or b"").hex()
+    return Package(
+        name=record.name.normalized, version=str(record.version), build=str(record.build), sha256=sha256
+    )
+
+
+def _channels(file: CondaFile) -> list[str]:
+    named = (re.match(r"(.+?)::", each) for each in file.dependencies)
+    return list(dict.fromkeys([*file.channels, *(match[1] for match in named if match)]))
+
+
+def _client() -> rattler.Client:
+    # The system's certificates, or a company's proxy would break every download.
+    return rattler.Client.from_config(rattler.Config.from_toml('tls-root-certs = "system"'))
+
+
+def _gateway() -> rattler.Gateway:
+    return rattler.Gateway(cache_dir() / "conda" / "repodata", client=_client())
+
+
+def _run(work: Coroutine[Any, Any, Result], label: str, say: Say) -> Result:
+    async def watched() -> Result:
+        task, began = asyncio.ensure_future(work), time.monotonic()
+        say(label)
+        while (await asyncio.wait([task], timeout=INTERVAL))[1]:
+            say(f"{label}: {time.monotonic() - began:.0f} s")
+        return task.result()
+
+    try:
+        return asyncio.run(watched())
+    except Exception as error:  # rattler's errors share no base class
+        reason = redact(str(error).strip())
+        raise DayzeroError(f"{label} failed: {reason}\nCheck the environment file and the network") from None

@@ -1,0 +1,130 @@
+"""HTTP requests to a hub: retried, resumed, and with the token sent to that hub alone.
+
+Standard library only.
+"""
+
+import http.client
+import json
+import os
+import shutil
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from dayzero.errors import DayzeroError
+from dayzero.provenance.progress import Progress, in_units
+
+Result = TypeVar("Result")
+RETRY_DELAYS = (0.5, 1, 2, 4, 8)
+_TIMEOUT = 60
+_CHUNK = 1024 * 1024
+_MAX_RETRY_AFTER = 300
+
+
+class Refused(DayzeroError):
+    """The server answered, and asking again would not change its answer."""
+
+    def __init__(self, url: str, status: int) -> None:
+        super().__init__(f"{url} answered {status}")
+        self.status = status
+
+
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, req: urllib.request.Request, *args: Any) -> urllib.request.Request | None:  # type: ignore[override]
+        following = super().redirect_request(req, *args)
+        if following and urlsplit(following.full_url)[:2] != urlsplit(req.full_url)[:2]:
+            following.remove_header("Authorization")
+            following.remove_header("Cookie")
+        return following
+
+
+def _open(url: str, headers: Mapping[str, str]) -> http.client.HTTPResponse:
+    request = urllib.request.Request(url, headers={"User-Agent": "dayzero", **headers})
+    timeout = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or _TIMEOUT)
+    response: http.client.HTTPResponse = urllib.request.build_opener(_Redirects).open(request, None, timeout)
+    return response
+
+
+def _retried(
+    url: str, attempt: Callable[[], Result], pause: Callable[[float], None], reached: Callable[[], int] = int
+) -> Result:
+    """Only failures in a row count: a connection that drops every few gigabytes still gets there."""
+    failures, furthest = 0, reached()
+    while True:
+        asked = 0
+        try:
+            return attempt()
+        except urllib.error.HTTPError as error:
+            error.close()
+            if error.code < 500 and error.code not in (408, 429):
+                raise Refused(url, error.code) from None
+            reason, after = f"status {error.code}", error.headers.get("Retry-After", "")
+            asked = min(int(after), _MAX_RETRY_AFTER) if after.isdigit() else 0
+        except (OSError, http.client.HTTPException) as error:
+            reason = str(getattr(error, "reason", error))
+        if reached() > furthest:
+            failures, furthest = 0, reached()
+        if failures == len(RETRY_DELAYS):
+            raise DayzeroError(
+                f"{url} cannot be fetched ({reason}); check the network, or name a mirror with the "
+                "model's endpoint. The same command resumes"
+            )
+        pause(max(asked, RETRY_DELAYS[failures]))
+        failures += 1
+
+
+def get_json(url: str, headers: Mapping[str, str]) -> tuple[Any, str]:
+    """The answer, and its Link header."""
+
+    def attempt() -> tuple[Any, str]:
+        with _open(url, headers) as response:
+            return json.loads(response.read()), response.headers.get("Link", "")
+
+    return _retried(url, attempt, time.sleep)
+
+
+def size_of(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def download(url: str, headers: Mapping[str, str], target: Path, size: int, progress: Progress) -> None:
+    """Append to `target` until it is `size` bytes long. What it then holds is for the caller to verify."""
+
+    def attempt() -> None:
+        have = size_of(target)
+        with _open(url, {**headers, **({"Range": f"bytes={have}-"} if have else {})}) as response:
+            if not response.headers.get("Content-Range", "").startswith(f"bytes {have}-"):
+                progress.advance(-have)
+                have = 0
+            with target.open("ab" if have else "wb", buffering=0) as file:
+                while chunk := response.read1(min(_CHUNK, size - have)):
+                    try:
+                        written = file.write(chunk)
+                    except OSError as error:
+                        raise DayzeroError(f"{target} cannot be written: {error.strerror}") from None
+                    have += written
+                    progress.advance(written)
+                    if written < len(chunk):
+                        break
+        if have < size:
+            raise ConnectionError(f"it ended after {have:,} of {size:,} bytes")
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if size_of(target) > size:
+        target.unlink()
+    target.touch()
+    if size_of(target) < size:
+        _retried(url, attempt, progress.pause, lambda: size_of(target))
+
+
+def require_space(folder: Path, needed: int, purpose: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise DayzeroError(
+            f"{purpose} needs {in_units(needed)}, but {folder} has {in_units(free)} free; "
+            "make room, or set DAYZERO_CACHE to a larger disk"
+        )

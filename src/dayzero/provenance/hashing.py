@@ -1,0 +1,108 @@
+"""SHA256 of many files, in parallel and in flat memory, and only of those that changed.
+
+Standard library only.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypedDict
+
+from dayzero.errors import DayzeroError
+from dayzero.files import locked, write_atomic
+from dayzero.provenance.progress import Progress, Say, in_units
+
+_CHUNK = 256 * 1024  # stays in a core's own cache between the read and the hash
+_MAX_THREADS = 32
+_WORTH_SAYING = 10_000_000
+
+
+class File(TypedDict):
+    path: str
+    size: int
+    sha256: str
+
+
+def digest_of(files: Iterable[File]) -> str:
+    """One digest for a set of files: that of the lines `sha256sum` prints for them, sorted by name."""
+    lines = (f"{file['sha256']}  {file['path']}\n" for file in sorted(files, key=lambda file: file["path"]))
+    return "sha256:" + hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+
+
+def walk(folder: Path, skip: Callable[[str], bool], above: tuple[Path, ...] = ()) -> list[str]:
+    """The files below a folder. Links are followed, as an engine follows them; broken ones are listed."""
+    real = folder.resolve()
+    names: list[str] = []
+    for entry in [] if real in above else sorted(folder.iterdir()):
+        if skip(entry.name):
+            continue
+        if entry.is_dir():
+            names += [f"{entry.name}/{name}" for name in walk(entry, skip, (*above, real))]
+        elif entry.is_file() or not entry.exists():
+            names.append(entry.name)
+    return names
+
+
+def hash_files(folder: Path, names: Sequence[str], cache: Path, say: Say) -> list[File]:
+    """Reads a file again only if its size, mtime, ctime or inode changed. Never writes to `folder`."""
+    memo = cache / "hashes" / f"{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:32]}.json"
+    with ExitStack() as held:
+        # A cache that cannot be written costs time, never correctness.
+        with suppress(OSError):
+            held.enter_context(locked(memo.with_suffix(".lock")))
+        known = _recall(memo)
+        stamps = {name: _stamp(folder / name) for name in names}
+        stale = [name for name in names if known.get(name, [])[:-1] != stamps[name]]
+        total = sum(stamps[name][0] for name in stale)
+        progress = Progress("hashing", total, say)
+
+        def work(name: str) -> None:
+            known[name] = [*stamps[name], _sha256(folder / name, stamps[name], progress)]
+
+        def save() -> None:
+            with suppress(OSError):
+                write_atomic(memo, json.dumps(known.copy()))
+
+        if total >= _WORTH_SAYING:
+            say(f"hashing {len(stale)} file(s), {in_units(total)}")
+        if stale:
+            largest_first = sorted(stale, key=lambda name: -stamps[name][0])
+            progress.map(work, largest_first, min(_MAX_THREADS, 2 * (os.cpu_count() or 1)), save)
+    return [File(path=name, size=stamps[name][0], sha256=str(known[name][-1])) for name in names]
+
+
+def _recall(memo: Path) -> dict[str, list[int | str]]:
+    try:
+        return {name: list(entry) for name, entry in json.loads(memo.read_bytes()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _stamp(path: Path) -> list[int]:
+    try:
+        info = path.stat()
+    except OSError as error:
+        raise DayzeroError(f"{path} cannot be read: {error.strerror}; restore it") from None
+    return [info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino]
+
+
+def _sha256(path: Path, stamp: list[int], progress: Progress) -> str:
+    # A write in the same clock tick as the last one would leave the stamp as it is, so let that tick pass.
+    ctime = stamp[2]
+    tick = 0.02 if ctime % 10**9 else 1.0
+    progress.pause(min(tick, max(0.0, ctime / 1e9 + tick - time.time())))
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(_CHUNK))
+    try:
+        with path.open("rb", buffering=0) as file:
+            while size := file.readinto(buffer):
+                digest.update(buffer[:size])
+                progress.advance(size)
+    except OSError as error:
+        raise DayzeroError(f"{path} cannot be read: {error.strerror}; restore it") from None
+    if _stamp(path)[:2] != stamp[:2]:
+        raise DayzeroError(f"{path} changed while it was read; let whatever writes it finish, and run again")
+    return digest.hexdigest()

@@ -1,0 +1,173 @@
+"""What Hugging Face and ModelScope hold of a repository, and which of it an engine needs.
+
+Standard library only.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+from urllib.parse import quote, urlencode, urlsplit
+
+from dayzero.errors import DayzeroError
+from dayzero.provenance.download import Refused, get_json
+from dayzero.provenance.structure import gguf_models
+
+_ENDPOINTS = {"huggingface": "https://huggingface.co", "modelscope": "https://modelscope.cn"}
+_ENDPOINT_VARIABLES = {"huggingface": "HF_ENDPOINT", "modelscope": "MODELSCOPE_ENDPOINT"}
+_TOKEN_VARIABLES = {"huggingface": "HF_TOKEN", "modelscope": "MODELSCOPE_API_TOKEN"}
+_MODELSCOPE_LIMIT = 3000  # it cuts a longer listing short without saying so
+_NOT_SERVED = (
+    "onnx/", "openvino/", "coreml/", "metal/", "original/", "runs/", "checkpoint-*/",
+    "*.onnx", "*.onnx_data", "*.h5", "*.msgpack", "*.ot", "*.tflite", "*.mlmodel",
+    "training_args.bin", "trainer_state.json", "optimizer.pt", "scheduler.pt", "rng_state*", "*_results.json",
+    "*.md", "*.pdf", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.webp", "*.mp4",
+)  # fmt: skip
+
+
+class Hub(TypedDict):
+    kind: str
+    endpoint: str
+    repo: str
+    token: str
+
+
+class Listed(NamedTuple):
+    """A hub gives a large file's SHA256. For a small one Hugging Face gives only git's own hash."""
+
+    path: str
+    size: int
+    sha256: str | None
+    git_sha1: str | None = None
+
+
+def hub_for(kind: str, repo: str, endpoint: str | None) -> Hub:
+    """With the endpoint and the token that the hub's own tools would use on this machine."""
+    token = os.environ.get(_TOKEN_VARIABLES[kind], "")
+    if not token and kind == "huggingface":
+        home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+        saved = Path(os.environ.get("HF_TOKEN_PATH") or f"{home}/token").expanduser()
+        token = saved.read_text(errors="replace") if os.access(saved, os.R_OK) else ""
+    if not re.fullmatch(r"[!-~]*", token.strip()):
+        raise DayzeroError(
+            f"the token for {kind} has spaces or line breaks; set {_TOKEN_VARIABLES[kind]} again"
+        )
+    endpoint = endpoint or os.environ.get(_ENDPOINT_VARIABLES[kind]) or _ENDPOINTS[kind]
+    if not re.fullmatch(r"https?://[^@?\s]+", endpoint):
+        raise DayzeroError(f"{_ENDPOINT_VARIABLES[kind]} must be an https:// address without credentials")
+    return Hub(kind=kind, endpoint=endpoint.rstrip("/"), repo=repo, token=token.strip())
+
+
+def headers(hub: Hub) -> dict[str, str]:
+    cookie = {"Cookie": f"m_session_id={hub['token']}"} if hub["kind"] == "modelscope" else {}
+    return {"Authorization": f"Bearer {hub['token']}", **cookie} if hub["token"] else {}
+
+
+def file_url(hub: Hub, revision: str, path: str) -> str:
+    if hub["kind"] == "modelscope":
+        query = urlencode({"Revision": revision, "FilePath": path})
+        return f"{hub['endpoint']}/api/v1/models/{hub['repo']}/repo?{query}"
+    return f"{hub['endpoint']}/{hub['repo']}/resolve/{quote(revision, safe='')}/{quote(path)}"
+
+
+@contextmanager
+def explained(hub: Hub) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise DayzeroError(
+            f"{error}; check the model's repo and revision. If {hub['repo']} is gated or private, accept "
+            f"its terms and export {_TOKEN_VARIABLES[hub['kind']]} with a token that may read it"
+        ) from None
+
+
+def listing(hub: Hub, revision: str | None) -> tuple[str, list[Listed]]:
+    """The commit that a revision names now, and its files."""
+    try:
+        with explained(hub):
+            commit, files = (_modelscope if hub["kind"] == "modelscope" else _huggingface)(hub, revision)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DayzeroError(
+            f"{hub['endpoint']} gave no {hub['kind']} listing for {hub['repo']}; "
+            "check the model's hub, endpoint, repo and revision"
+        ) from None
+    for file in files:
+        if not is_inside(file.path):
+            raise DayzeroError(
+                f"{hub['repo']} lists {file.path!r}, which lies outside it; use another source"
+            )
+    # A gated repository shows asterisks for its hashes until the terms are accepted.
+    return commit, [
+        file if re.fullmatch(r"[0-9a-f]{64}", file.sha256 or "") else file._replace(sha256=None)
+        for file in files
+    ]
+
+
+def is_inside(path: str) -> bool:
+    return "\0" not in path and not {"", ".", ".."}.intersection(path.split("/"))
+
+
+def _huggingface(hub: Hub, revision: str | None) -> tuple[str, list[Listed]]:
+    api = f"{hub['endpoint']}/api/models/{hub['repo']}"
+    commit = str(get_json(f"{api}/revision/{quote(revision or 'main', safe='')}", headers(hub))[0]["sha"])
+    files, query = [], "recursive=true&expand=false"
+    while query:
+        page, link = get_json(f"{api}/tree/{quote(commit, safe='')}?{query}", headers(hub))
+        for entry in page:
+            if entry["type"] == "file":
+                large = entry.get("lfs")
+                hashes = (str(large["oid"]), None) if large else (None, str(entry["oid"]))
+                files.append(Listed(str(entry["path"]), int(entry["size"]), *hashes))
+        # Only the cursor is taken: a mirror's link points back at the hub that it stands in for.
+        following = re.search(r'<([^>]+)>;\s*rel="next"', link)
+        query = urlsplit(following[1]).query if following else ""
+    return commit, files
+
+
+def _modelscope(hub: Hub, revision: str | None) -> tuple[str, list[Listed]]:
+    def entries(at: str) -> list[dict[str, str]]:
+        query = urlencode({"Revision": at, "Recursive": "True"})
+        answer, _ = get_json(
+            f"{hub['endpoint']}/api/v1/models/{hub['repo']}/repo/files?{query}", headers(hub)
+        )
+        return list(answer["Data"]["Files"])
+
+    def files(found: list[dict[str, str]]) -> list[Listed]:
+        blobs = (entry for entry in found if entry.get("Type") != "tree")
+        return sorted(Listed(str(each["Path"]), int(each["Size"]), each.get("Sha256")) for each in blobs)
+
+    revision = revision or "master"
+    found = entries(revision)
+    if len(found) >= _MODELSCOPE_LIMIT:
+        raise DayzeroError(f"{hub['repo']} has too many files to list; download it and give its path")
+    # ModelScope names no branch's commit, only each file's last one. The newest of those stands for the
+    # branch if it has the same files. Otherwise the name stays, and the hashes alone pin the content.
+    newest = max(found, key=lambda entry: int(entry.get("CommittedDate") or 0)).get("Revision", "")
+    try:
+        same = re.fullmatch(r"[0-9a-f]{40}", newest) and files(entries(newest)) == files(found)
+    except (Refused, KeyError, TypeError):
+        same = False
+    return newest if same and not re.fullmatch(r"[0-9a-f]{40}", revision) else revision, files(found)
+
+
+def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """As in `hf download --include`: * crosses folders, and `name/` is all of that folder."""
+    globs = [pattern + "*" * pattern.endswith("/") for pattern in patterns]
+    return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
+
+
+def needed(repo: str, names: Sequence[str]) -> list[str]:
+    """The files to fetch when the study has no `include`: one copy of the weights, and what goes with it."""
+    unwanted = set(matching(names, _NOT_SERVED))
+    kept = [name for name in names if name not in unwanted]
+    if matching(kept, ["*.safetensors"]):
+        unwanted.update(matching(kept, ["*pytorch_model*.bin*", "consolidated*.pth", "*.gguf"]))
+    if matching(kept, ["model*.safetensors"]):
+        unwanted.update(matching(kept, ["consolidated*.safetensors*"]))
+    kept = [name for name in kept if name not in unwanted]
+    if len(choices := gguf_models(kept)) > 1:
+        raise DayzeroError(f"{repo} has several GGUF models; name one with include: {', '.join(choices)}")
+    return kept

@@ -1,0 +1,126 @@
+"""Gets a deployment ready to start: everything locked, in place and verified.
+
+Each function may be repeated, killed at any moment, and run beside others that share its model or
+environment. With `remote`, the weights are listed, downloaded and hashed through that Shell, on a volume
+at `remote_root`. It needs only Python 3.10 or later there, and must pass standard input on.
+"""
+
+import re
+from pathlib import Path
+
+from dayzero.errors import DayzeroError
+from dayzero.provenance import images, weights
+from dayzero.provenance.conda_file import read_conda_file
+from dayzero.provenance.environments import install_locked, lock_environment
+from dayzero.provenance.lock import Lock, Locker, environment_of, images_of, mount_hashes, pins, write_lock
+from dayzero.provenance.prepared import Prepared
+from dayzero.provenance.progress import Say
+from dayzero.provenance.remote import Site
+from dayzero.records.provenance import Provenance
+from dayzero.shell import Shell
+from dayzero.study.deployments import Deployment
+from dayzero.study.schema import Study
+
+
+def prepare_weights(
+    study: Study, deployment: Deployment, say: Say, remote: Shell | None = None, remote_root: str = "/weights"
+) -> Prepared:
+    """Lock, fetch, verify and convert the models. The result holds the models' part only."""
+    if deployment.url:
+        folder = weights.small_files(deployment.model, study, say) if deployment.model else None
+        return Prepared(tokenizer=_tokenizer(folder))
+    site = Site(remote, remote_root)
+    models = {name: weights.verified(each, study, site, say) for name, each in deployment.all_models.items()}
+    folder = None
+    if (main := models.get("model")) and any(file.path == "tokenizer.json" for file in main.record.files):
+        folder = weights.bring_back(main, site, say) if remote else main.folder
+    record = Provenance(
+        models={name: each.record for name, each in models.items()},
+        caveats=[each.caveat for each in models.values() if each.caveat],
+    )
+    paths = {
+        name: each.folder if _used_as_folder(name, deployment) and not each.record.derived else each.path
+        for name, each in models.items()
+    }
+    return Prepared(record, paths, _tokenizer(folder))
+
+
+def prepare_engine(
+    study: Study, deployment: Deployment, say: Say, remote: Shell | None = None, remote_root: str = "/weights"
+) -> Prepared:
+    """Lock and install the environment, lock the images, and warn of a tag that has moved since.
+
+    None of this happens where the weights live, so `remote` changes nothing.
+    """
+    return _engine(study, deployment, say, recheck=True)
+
+
+def prepare(
+    study: Study, deployment: Deployment, say: Say, remote: Shell | None = None, remote_root: str = "/weights"
+) -> Prepared:
+    """Both of the above. With everything in place it uses no network and reads only files that changed."""
+    engine = _engine(study, deployment, say, recheck=False)
+    models = prepare_weights(study, deployment, say, remote, remote_root)
+    record = engine.record.model_copy(
+        update={
+            "models": models.record.models,
+            "caveats": models.record.caveats + engine.record.caveats,
+            "pins": pins(study, deployment),
+        }
+    )
+    return Prepared(record, models.models, models.tokenizer, engine.prefix, engine.mounts)
+
+
+def lock_study(study: Study, say: Say, *, update: bool) -> None:
+    """Lock all that the study names. An update replaces the file, and only once all of it is resolved."""
+    draft = Lock() if update else None
+    locker = Locker(study, draft)
+    for deployment in study.deployments.values():
+        for image in images_of(deployment):
+            images.lock_image(image, deployment, locker, say, recheck=not update)
+        if spec := environment_of(deployment):
+            lock_environment(read_conda_file(spec, study), locker, say)
+        for model in deployment.all_models.values():
+            if model.repo or not (deployment.url or deployment.kubernetes):
+                weights.lock_model(model, locker, Site(), say)
+            elif not deployment.url:
+                say(f"{model.path} is on the cluster's volume; a run locks it")
+    if update or not study.lock_file.exists():
+        write_lock(study, locker.read())
+
+
+def _engine(study: Study, deployment: Deployment, say: Say, *, recheck: bool) -> Prepared:
+    if deployment.url:
+        return Prepared()
+    mounts = {inside: study.locate(source) for inside, source in deployment.mounts.items()}
+    hashes = mount_hashes(study, deployment)
+    if absent := [str(path) for inside, path in mounts.items() if inside not in hashes]:
+        raise DayzeroError(f"mounts: {absent[0]} is no file or folder; paths are relative to the study file")
+    locker = Locker(study)
+    locked = {
+        name: images.lock_image(name, deployment, locker, say, recheck=recheck)
+        for name in images_of(deployment)
+    }
+    prefix, packages = None, {}
+    if spec := environment_of(deployment):
+        file = read_conda_file(spec, study)
+        environment = lock_environment(file, locker, say)
+        prefix = install_locked(file, environment, say)
+        packages = {p.name: f"{p.version} {p.build or 'pip'}" for p in environment.conda + environment.pip}
+    record = Provenance(
+        images={name: images.to_run(name, entry) for name, entry in locked.items()},
+        packages=packages,
+        mounts=hashes,
+        caveats=[text for name, entry in locked.items() if (text := images.moved(name, entry, deployment))],
+    )
+    return Prepared(record, prefix=prefix, mounts=mounts)
+
+
+def _tokenizer(folder: Path | None) -> Path | None:
+    return folder / "tokenizer.json" if folder and (folder / "tokenizer.json").is_file() else None
+
+
+def _used_as_folder(name: str, deployment: Deployment) -> bool:
+    """A command may name the files itself, as in `-m $MODEL/model.gguf --mmproj $MODEL/mmproj.gguf`."""
+    variable = "MODEL" if name == "model" else re.sub(r"\W", "_", name).upper() + "_MODEL"
+    return any(re.search(rf'\$\{{?{variable}\}}?"?/', each.command) for each in deployment.launches.values())

@@ -1,0 +1,168 @@
+"""Asks an image registry, over the OCI distribution API, which digest a name stands for."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+
+from dayzero.errors import DayzeroError
+from dayzero.provenance.references import DEFAULT_REGISTRY, Reference
+
+_ACCEPT = ", ".join(
+    [
+        "application/vnd.oci.image.index.v1+json",
+        "application/vnd.docker.distribution.manifest.list.v2+json",
+        "application/vnd.oci.image.manifest.v1+json",
+        "application/vnd.docker.distribution.manifest.v2+json",
+    ]
+)
+_TIMEOUT = (5, 30)
+_IDENTITY_TOKEN = "<token>"  # the user name by which docker marks a refresh token
+
+
+class Unavailable(DayzeroError):
+    """The registry cannot be reached or will not tell, so the image may well exist."""
+
+
+class NotFound(DayzeroError):
+    pass
+
+
+def platform_digest(image: Reference, platform: str) -> str:
+    try:
+        response = _manifest(image)
+        digest = f"sha256:{hashlib.sha256(response.content).hexdigest()}"
+        if digest != (image.digest or response.headers.get("Docker-Content-Digest", digest)):
+            raise DayzeroError(
+                f"{image.host} sent a manifest for {image.name} that fails its digest; run again"
+            )
+        manifest = response.json()
+        return digest if "layers" in manifest else _choose(image, manifest["manifests"], platform)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise Unavailable(f"{image.host} does not answer like an image registry; check the name") from None
+    except requests.RequestException as error:
+        raise Unavailable(
+            f"{image.host} cannot be reached ({type(error).__name__}); check the network"
+        ) from None
+
+
+def _choose(image: Reference, manifests: list[dict[str, Any]], platform: str) -> str:
+    offered: dict[str, str] = {}
+    for each in manifests:
+        parts = [each.get("platform", {}).get(key) for key in ("os", "architecture", "variant")]
+        if re.fullmatch(r"sha256:[0-9a-f]{64}", each["digest"]) and parts[0] not in (None, "unknown"):
+            offered.setdefault("/".join(filter(None, parts)), each["digest"])
+    # Sorted, so that without a variant the plainest one wins: amd64 before amd64/v3.
+    for name in sorted(offered):
+        if f"{name}/".startswith(f"{platform}/"):
+            return offered[name]
+    raise DayzeroError(
+        f"{image.name} has no image for {platform}, only for {', '.join(offered)}; use another"
+    )
+
+
+def _manifest(image: Reference) -> requests.Response:
+    host = f"registry-1.{image.host}" if image.host == DEFAULT_REGISTRY else image.host
+    address = f"{host}/v2/{image.repository}/manifests/{image.digest or image.tag}"
+    with requests.Session() as session:
+
+        def get(scheme: str, authorization: str | None = None) -> requests.Response:
+            headers = {"Accept": _ACCEPT} | ({"Authorization": authorization} if authorization else {})
+            # Any auth keeps requests from replacing the header with an entry of ~/.netrc.
+            return session.get(f"{scheme}://{address}", headers=headers, auth=lambda r: r, timeout=_TIMEOUT)
+
+        try:
+            response = get(scheme := "https")
+        except requests.ConnectionError:
+            if not _may_be_plain(image.host):
+                raise
+            response = get(scheme := "http")
+        if response.status_code == 401:
+            challenge = response.headers.get("WWW-Authenticate", "")
+            response = get(scheme, _authorization(session, image, challenge))
+    if response.status_code == 404:
+        raise NotFound(f"{image.host} has no {image.repository}:{image.digest or image.tag}; check the name")
+    if response.status_code in (401, 403):
+        raise Unavailable(f"{image.host} denies {image.repository}; check the name, or run `docker login`")
+    if not response.ok:
+        raise Unavailable(f"{image.host} answered {response.status_code} for {image.repository}; run again")
+    return response
+
+
+def _may_be_plain(host: str) -> bool:
+    """Like docker, speak plain HTTP only to this machine and to registries that the user names."""
+    named = os.environ.get("DAYZERO_INSECURE_REGISTRIES", "").replace(",", " ").split()
+    return host in named or bool(re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", host))
+
+
+def _authorization(session: requests.Session, image: Reference, challenge: str) -> str | None:
+    login = _login(image)
+    if not challenge.lower().startswith("bearer"):
+        return login and "Basic " + base64.b64encode(":".join(login).encode()).decode()
+    fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    realm = fields["realm"]
+    if not realm.startswith("https://") and not _may_be_plain(urlsplit(realm).netloc):
+        raise Unavailable(f"{image.host} asks for credentials over plain HTTP; name the image by its digest")
+    query = {"service": fields.get("service"), "scope": f"repository:{image.repository}:pull"}
+    if login and login[0] == _IDENTITY_TOKEN:
+        grant = {"grant_type": "refresh_token", "refresh_token": login[1], "client_id": "dayzero"}
+        response = session.post(realm, data=query | grant, timeout=_TIMEOUT, allow_redirects=False)
+    else:
+        basic = (login[0].encode(), login[1].encode()) if login else None
+        response = session.get(realm, params=query, auth=basic, timeout=_TIMEOUT)
+    if response.status_code != 200:
+        return None
+    return f"Bearer {response.json().get('token') or response.json()['access_token']}"
+
+
+def _login(image: Reference) -> tuple[str, str] | None:
+    """The user and secret that `docker login` or `podman login` stored."""
+    server = f"https://index.{image.host}/v1/" if image.host == DEFAULT_REGISTRY else image.host
+    for config in _configs():
+        helper = config.get("credHelpers", {}).get(server) or config.get("credsStore")
+        if helper and (login := _ask_helper(helper, server)):
+            return login
+        auths = config.get("auths", {})
+        # podman may store a login for one namespace; the longest match wins.
+        for key in sorted(auths, key=len, reverse=True):
+            scope = re.sub(r"^https?://|(/v[12])?/?$", "", key)
+            if key == server or f"{image.name}/".startswith(f"{scope}/"):
+                if token := auths[key].get("identitytoken"):
+                    return _IDENTITY_TOKEN, token
+                user, _, secret = base64.b64decode(auths[key].get("auth", "")).decode().partition(":")
+                if secret:
+                    return user, secret
+    return None
+
+
+def _configs() -> Iterator[dict[str, Any]]:
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    podman = f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json"
+    docker = f"{os.environ.get('DOCKER_CONFIG') or '~/.docker'}/config.json"
+    for name in (docker, os.environ.get("REGISTRY_AUTH_FILE") or podman):
+        path = Path(name).expanduser()
+        try:
+            yield dict(json.loads(path.read_bytes()))
+        except OSError:
+            continue
+        except (ValueError, TypeError):
+            raise DayzeroError(f"{path} is not valid JSON; repair it, or log in again") from None
+
+
+def _ask_helper(helper: str, server: str) -> tuple[str, str] | None:
+    try:
+        command = [f"docker-credential-{helper}", "get"]
+        answer = json.loads(
+            subprocess.run(command, input=server.encode(), capture_output=True, timeout=30).stdout
+        )
+        return answer["Username"], answer["Secret"]
+    except (OSError, subprocess.TimeoutExpired, ValueError, KeyError):
+        return None

@@ -1,0 +1,157 @@
+"""Takes a study's model from its source to the verified folder or file that an engine is given."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from dayzero.errors import DayzeroError
+from dayzero.files import cache_dir, locked, write_atomic
+from dayzero.provenance import store
+from dayzero.provenance.hashing import File, digest_of, hash_files
+from dayzero.provenance.hubs import Hub, hub_for, matching
+from dayzero.provenance.lock import LockedModel, Locker, model_key
+from dayzero.provenance.progress import Say
+from dayzero.provenance.remote import Site
+from dayzero.provenance.structure import gguf_models
+from dayzero.records.provenance import HashedFile, Weights
+from dayzero.study.schema import Study
+from dayzero.study.weights import Model
+
+CONVERTER = 1
+"""Raise this when the conversion to GGUF changes, so that files converted earlier are not used."""
+_SMALL = (
+    "config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json",
+    "vocab.*", "merges.txt", "chat_template.*",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Verified:
+    record: Weights
+    path: Path
+    folder: Path
+    """Of the original files, where the weights live."""
+    caveat: str | None = None
+
+
+def lock_model(model: Model, locker: Locker, site: Site, say: Say) -> LockedModel:
+    def resolve() -> LockedModel:
+        if model.path:
+            place = _place(model.path, locker.study, site)
+            files = site.call(store.scan, place, model.include, site.cache, say=say)["files"]
+            return LockedModel.model_validate({"files": files})
+        # Another choice of files from the same branch stays on the commit that is locked already.
+        branch = model_key(model.model_copy(update={"include": ()}))
+        entries = locker.read().models.items()
+        commits = (entry.revision for key, entry in entries if key.partition(" include=")[0] == branch)
+        revision = next(commits, model.revision)
+        snapshot = site.call(store.list_hub, _hub(model), revision, model.include, site.cache, say=say)
+        say(f"{model.repo} is at {snapshot['revision']}")
+        return LockedModel.model_validate(snapshot)
+
+    return locker.entry(lambda lock: lock.models, model_key(model), resolve)
+
+
+def verified(model: Model, study: Study, site: Site, say: Say) -> Verified:
+    entry = lock_model(model, Locker(study), site, say)
+    if model.path:
+        place = _place(model.path, study, site)
+        found = site.call(store.scan, place, model.include, site.cache, say=say)
+        store.require_same(place, found["files"], entry.plain_files)
+        path, folder, source = Path(place), Path(found["folder"]), Path(place).name
+    else:
+        path = folder = _fetch(model, entry, entry.plain_files, site, say)
+        source = str(model.repo)
+    record = Weights(source=source, revision=entry.revision, digest=entry.digest, files=entry.files)
+    names = [file.path for file in entry.files]
+    if len(ggufs := gguf_models(names)) == 1 and not matching(names, ["*.safetensors"]):
+        unconverted = f"{ggufs[0]} is GGUF already and is served as it is, whether or not it is {model.gguf}"
+        return Verified(record, folder / ggufs[0], folder, unconverted if model.gguf else None)
+    if not model.gguf:
+        return Verified(record, path, folder)
+    if site.shell:
+        raise DayzeroError(
+            f"gguf: {source} cannot be converted on a cluster; name a model that is GGUF already"
+        )
+    target, derived = _converted(folder, record, model.gguf, say)
+    return Verified(record.model_copy(update={"derived": [derived]}), target, folder)
+
+
+def small_files(model: Model, study: Study, say: Say) -> Path:
+    """A folder with the model's config and tokenizer, for a server that someone else started."""
+    if model.path:
+        path = study.locate(model.path)
+        if not path.exists():
+            raise DayzeroError(f"the model's path {path} does not exist; correct it, or remove the model")
+        return path
+    entry = lock_model(model, Locker(study), Site(), say)
+    files = _small(entry.files)
+    return _fetch(model, entry, files, Site(), say) if files else _copies(files)
+
+
+def bring_back(weights: Verified, site: Site, say: Say) -> Path:
+    """A folder on this machine with the config and tokenizer of weights that live elsewhere."""
+    files = _small(weights.record.files)
+    folder = _copies(files)
+
+    def is_whole(file: File) -> bool:
+        copy = folder / file["path"]
+        return copy.is_file() and hashlib.sha256(copy.read_bytes()).hexdigest() == file["sha256"]
+
+    if wanted := [file for file in files if not is_whole(file)]:
+        contents = site.call(store.read, str(weights.folder), [file["path"] for file in wanted], say=say)
+        for file in wanted:
+            write_atomic(folder / file["path"], base64.b64decode(contents[file["path"]]))
+            if not is_whole(file):
+                raise DayzeroError(f"{weights.folder / file['path']} changed on its way here; run again")
+    return folder
+
+
+def _copies(files: list[File]) -> Path:
+    return cache_dir() / "tokenizers" / digest_of(files).removeprefix("sha256:")[:16]
+
+
+def _small(files: list[HashedFile]) -> list[File]:
+    names = matching([file.path for file in files if "/" not in file.path], _SMALL)
+    return [File(path=file.path, size=file.size, sha256=file.sha256) for file in files if file.path in names]
+
+
+def _hub(model: Model) -> Hub:
+    return hub_for(model.hub, str(model.repo), model.endpoint)
+
+
+def _fetch(model: Model, entry: LockedModel, files: list[File], site: Site, say: Say) -> Path:
+    snapshot = store.Snapshot(revision=str(entry.revision), files=files)
+    return Path(site.call(store.fetch, _hub(model), snapshot, site.cache, say=say))
+
+
+def _place(path: str, study: Study, site: Site) -> str:
+    if not site.shell:
+        return str(study.locate(path))
+    if ".." in PurePosixPath(path).parts:
+        raise DayzeroError(f"the model's path {path} leaves the weights' volume; write it without ..")
+    return path if PurePosixPath(path).is_relative_to(site.root) else str(Path(site.root, path.lstrip("/")))
+
+
+def _converted(source: Path, record: Weights, kind: str, say: Say) -> tuple[Path, HashedFile]:
+    """The converted file's hash stays beside it and out of the lock: another machine may round otherwise."""
+    folder = cache_dir() / "gguf" / f"{record.digest.removeprefix('sha256:')[:16]}-{kind}-{CONVERTER}"
+    target = folder / f"{record.source.rpartition('/')[2]}-{kind}.gguf"
+    note = target.with_suffix(".sha256")
+
+    def hashed() -> HashedFile:
+        return HashedFile(**hash_files(folder, [target.name], cache_dir(), say)[0])
+
+    with locked(folder / ".lock"):
+        if target.is_file() and note.is_file():
+            if (found := hashed()).sha256.encode() == note.read_bytes():
+                return target, found
+            say(f"{target} is damaged: its SHA256 changed since it was converted; discarding it")
+        from dayzero.provenance.convert import convert
+
+        note.unlink(missing_ok=True)
+        target.unlink(missing_ok=True)
+        convert(source, [file.path for file in record.files], target, kind, say)
+        write_atomic(note, (found := hashed()).sha256)
+        return target, found
