@@ -46,9 +46,17 @@ _SPELLING = {
 }  # fmt: skip
 
 
+def visible(text: str) -> str:
+    """One line in one spelling, without what copying leaves in a text and nobody sees."""
+    text = re.sub(r"[\u200b-\u200f\u2060\ufeff]|\x1b\[[\d;]*m", "", unicodedata.normalize("NFKC", text))
+    return (
+        text.strip() if text.isprintable() else "".join(c if c.isprintable() else " " for c in text).strip()
+    )
+
+
 def meaning(name: str) -> tuple[str, int] | None:
     """Our key for a column, and the factor that gives our unit; 0 for a latency without a unit."""
-    letters = re.sub(r"[^\w.]|_|(?<!\d)\.|\.(?!\d)", "", unicodedata.normalize("NFKC", name[:200]).lower())
+    letters = re.sub(r"[^\w.]|_|(?<!\d)\.|\.(?!\d)", "", visible(name[:200]).lower())
     if letters in _BY_LETTERS:
         return _BY_LETTERS[letters], 1
     for pattern in _LATENCIES:

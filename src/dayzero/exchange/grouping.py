@@ -135,7 +135,8 @@ def _dataset(run: Run) -> str | None:
 
 def _family(run: Run) -> str:
     lengths = {"in": run.input_tokens, "out": run.output_tokens}
-    return _dataset(run) or "-".join(f"{side}{n:.0f}" for side, n in lengths.items() if n) or "run"
+    name = _dataset(run) or "-".join(f"{side}{n:.0f}" for side, n in lengths.items() if n) or "run"
+    return folder_name(run.where, name[:40])
 
 
 def _load(run: Run) -> str:

@@ -108,7 +108,10 @@ def _plan(
         for fingerprint in _fingerprints(results, each, case)
     }
     placed = []
-    for run, name in zip(runs, case_names(runs), strict=True):
+    names = case_names(runs)
+    # Valid runs first, since only they are sure to show a case's lengths.
+    for index in sorted(range(len(runs)), key=lambda index: not runs[index].record.valid):
+        run, name = runs[index], names[index]
         group = group_of(run, option, groups)
         case = case_of(run, name, group, groups)
         group.cases[case.name.casefold()] = case
@@ -119,9 +122,9 @@ def _plan(
             )
         if (identity := (group.planned.name, case.name, run.origin.fingerprint)) not in known:
             known.add(identity)
-            placed.append((group, case.name.casefold(), run))
+            placed.append((run.number or 0, index, group, case.name.casefold(), run))
     rounds = []
-    for group, name, run in sorted(placed, key=lambda each: each[2].number or 0):
+    for _, _, group, name, run in sorted(placed, key=lambda each: each[:2]):
         case = group.cases[name] = group.cases[name].model_copy(
             update={"rounds": group.cases[name].rounds + 1}
         )

@@ -1,13 +1,14 @@
 """One run of another tool, in our terms: what was asked of the server, what was measured, what is amiss."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import JsonValue, ValidationError
 
 from dayzero.errors import DayzeroError
-from dayzero.exchange.columns import COUNTS, LABELS, LATENCY, THROUGHPUTS, is_metric, meaning
+from dayzero.exchange.columns import COUNTS, LABELS, LATENCY, THROUGHPUTS, is_metric, meaning, visible
 from dayzero.exchange.details import Details, Origin
 from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.redaction import redact
@@ -61,6 +62,8 @@ def run_from_json(where: str, file: str, data: Mapping[str, object]) -> Run:
         if factor and value is not None and not isinstance(value, list | dict):
             number = None if key in LABELS else _json_number(where, name, key, value)
             row[key] = value if key in LABELS else number and number * factor
+    if errors := _listed(raw.get("errors")):
+        row.setdefault("requests", float(len(errors)))  # one entry a request, empty if it succeeded
     return _run(where, file, row, raw)
 
 
@@ -114,13 +117,13 @@ def _run(where: str, file: str, row: Mapping[str, object], raw: Mapping[str, obj
         concurrency=int(numbers.get("concurrency", 0)) or None,
         rate=numbers.get("rate") or None,
         requests=int(numbers.get("requests") or (completed or 0) + numbers.get("failed", 0)) or None,
-        load_settings=_plain(raw, _LOAD_SETTINGS),
+        load_settings={k: v for k, v in _plain(raw, _LOAD_SETTINGS).items() if (k, v) != ("burstiness", 1)},
         server_settings=_plain(server, _SERVER_SETTINGS),
         origin=origin,
         record=RoundRecord(
             valid=not problems,
             problems=problems,
-            caveats=_caveats(origin, numbers, raw),
+            caveats=_caveats(origin, numbers),
             client=client or "unknown",
             imported_from=_text(file),
             metrics=origin.metrics(),
@@ -129,16 +132,19 @@ def _run(where: str, file: str, row: Mapping[str, object], raw: Mapping[str, obj
 
 
 def _text(value: object) -> str:
-    printable = "".join(c if c.isprintable() else " " for c in str("" if value is None else value)[:300])
-    return redact(" ".join(printable.split()))
+    return redact(visible(str("" if value is None else value)[:1000]))[:300]
 
 
 def _plain(data: Mapping[str, object], keys: tuple[str, ...]) -> dict[str, JsonValue]:
-    return {
-        key: value if isinstance(value, int | float) and abs(value) < 1e15 else _text(value)
-        for key in keys
-        if isinstance(value := data.get(key), str | int | float)
-    }
+    """These settings, the same whether or not a number came as text."""
+    settings: dict[str, JsonValue] = {}
+    for key in keys:
+        if isinstance(value := data.get(key), str | int | float) and (text := _text(value)):
+            numeric = key != "version" and re.fullmatch(r"-?\d{1,15}(\.\d+)?", text)
+            settings[key] = (
+                (int(float(text)) if float(text).is_integer() else float(text)) if numeric else text
+            )
+    return settings
 
 
 def _numbers(where: str, row: Mapping[str, object]) -> dict[str, float]:
@@ -189,12 +195,12 @@ def _details(where: str, raw: Mapping[str, object], completed: float | None) -> 
     return details
 
 
-def _caveats(origin: Origin, numbers: dict[str, float], raw: Mapping[str, object]) -> list[str]:
+def _caveats(origin: Origin, numbers: dict[str, float]) -> list[str]:
     caveats = [
         f"the file's {quantity.upper()} figures disagree with its own timings, so none was computed from them"
         for quantity in sorted(origin.contradicted())
     ]
-    if not ({"failed", "requests"} & set(numbers) or "errors" in raw):
+    if "failed" not in numbers and not {"completed", "requests"} <= set(numbers):
         caveats.append("the file does not say whether any request failed")
     total, completed = numbers.get("total_output_tokens"), numbers.get("completed")
     duration, throughput = numbers.get("duration"), numbers.get("output_throughput")

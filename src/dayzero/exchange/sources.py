@@ -12,7 +12,7 @@ from dayzero.study.schema import MAX_STUDY_ROUNDS
 
 MAX_MIB = 256
 MAX_CSV_MIB = 8
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_SPACE = re.compile(r"(?:[\s\ufeff\x1a]+|(?:#|//|```).*)*+")
 _PACKED = {
     b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -25,16 +25,16 @@ def read_runs(
     path: Path, decimal: str | None = None, encoding: str | None = None
 ) -> tuple[list[Run], list[str]]:
     """The runs in a file, and what the user should know of how it was read."""
-    text, notes = read_text(path, encoding), []
-    if re.match(r"\s*(\{|\[\s*[{\]])", text):
+    text = read_text(path, encoding)
+    notes: list[str] = []
+    if re.match(_SPACE.pattern + r"(\{|\[\s*[{\]])", text):
         runs = [run_from_json(where, path.name, run) for where, run in _json_objects(str(path), text)]
     else:
         if len(text) > MAX_CSV_MIB * 2**20:
             raise DayzeroError(f"{path}: larger than the limit of {MAX_CSV_MIB} MiB for a CSV of rounds")
         _bounded(str(path), sum(bool(re.search(r"\d", line)) for line in text.splitlines()) - 1)
-        rows, ignored = read_rows(str(path), text, decimal)
+        rows, notes = read_rows(str(path), text, decimal)
         runs = [run_from_row(where, path.name, row) for where, row in rows]
-        notes = [f"{path}: passed over the columns {ignored!r:.300}"] if ignored else []
     if not runs:
         raise DayzeroError(f"{path}: holds no runs")
     return runs, notes

@@ -3,17 +3,17 @@
 import csv
 import io
 import re
-import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
 from dayzero.errors import DayzeroError
-from dayzero.exchange.columns import COUNTS, LABELS, is_metric, meaning
+from dayzero.exchange.columns import COUNTS, LABELS, is_metric, meaning, visible
 
 Row = dict[str, object]
 _HEADER_WITHIN = 50
 _EMPTY = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+_SUM = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean|median|合计|总计|平均值?|中位数):?", re.I)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     point: re.compile(
@@ -31,15 +31,32 @@ class _Column:
     key: str
     factor: int
 
+    @property
+    def unit(self) -> str:
+        """The one unit that its cells may repeat."""
+        if self.key.endswith("_ms") and self.factor == 1:
+            return "ms"
+        return "s" if self.key.endswith(("_ms", "duration")) else "tok/s" * (self.key == "output_throughput")
+
 
 def read_rows(name: str, text: str, decimal: str | None) -> tuple[list[tuple[str, Row]], list[str]]:
-    """Each row with its place in the file, and the titles of the columns that mean nothing to us."""
+    """Each row with its place in the file, and what was passed over."""
     try:
         delimiter, header, lines = _table(name, text)
     except csv.Error as error:
         raise DayzeroError(f"{name}: not a readable CSV ({error}); check its quotes") from None
     columns = _columns(name, header)
+    notes = []
+    if ignored := [title for title in header if title and not meaning(title)]:
+        notes.append(f"{name}: passed over the columns {ignored!r:.300}")
+    naming = {0} | {each.index for each in columns if each.key in ("deployment", "engine", "case", "round")}
+    sums = {n for n, cells in lines if any(_SUM.fullmatch(cells[i]) for i in naming if i < len(cells))}
+    notes += [f"{name}, line {number}: passed over as a total or an average" for number in sorted(sums)]
     numeric = [column for column in columns if column.key not in LABELS]
+    for _, cells in lines:
+        for column in (column for column in numeric if column.index < len(cells)):
+            cells[column.index] = cells[column.index].removesuffix(column.unit).strip()
+    lines = [(number, cells) for number, cells in lines if number not in sums and any(cells)]
     for number, cells in lines:
         if any(cells[len(header) :]) or len(cells) <= columns[-1].index:
             raise DayzeroError(
@@ -57,7 +74,7 @@ def read_rows(name: str, text: str, decimal: str | None) -> tuple[list[tuple[str
         row: Row = {column.key: cells[column.index] or None for column in columns}
         row |= {column.key: _number(where, column, cells[column.index], point) for column in numeric}
         rows.append((where, row))
-    return rows, [title for title in header if title and not meaning(title)]
+    return rows, notes
 
 
 def _table(name: str, text: str) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
@@ -85,12 +102,12 @@ def _reader(text: str, delimiter: str) -> "csv.Reader":  # type: ignore[name-def
 
 
 def _tidy(cell: str) -> str:
-    visible = re.sub("[\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", cell)).strip()
-    return re.sub(r'^="(.*)"$|^\'(?=\d)', lambda match: match[1] or "", visible)
+    """Without the marks that make a spreadsheet keep a number as text."""
+    return re.sub(r'^="(.*)"$|^\'(?=\d)', lambda match: match[1] or "", visible(cell))
 
 
 def _is_remark(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cell[:1].isdigit() for cell in cells[1:])
+    return cells[0].startswith(("#", "```")) and not any(cell[:1].isdigit() for cell in cells[1:])
 
 
 def _columns(name: str, header: list[str]) -> list[_Column]:

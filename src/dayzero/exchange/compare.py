@@ -1,0 +1,180 @@
+"""Holds a candidate against a baseline, cell by cell, and decides whether it passes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from dayzero.analysis.wording import count, listing
+from dayzero.errors import DayzeroError
+from dayzero.exchange.sides import Medians, Served, Side
+
+_LATENCY_STATISTICS = ("p95", "p99", "median", "mean")
+_HIGHER_IS_BETTER = ("throughput", "goodput", "slo_rate", "completed")
+_LOWER_IS_BETTER = ("_ms", "duration", "failed", "joules", "energy")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    case: str
+    metric: str
+    baseline: float
+    candidate: float
+    ratio: float
+    verdict: Literal["worse", "better", "within"]
+    overlap: bool
+    """The ranges of the two sides' rounds overlap, so the rounds show no difference."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One deployment of the baseline against one of the candidate."""
+
+    name: str
+    ratios: list[Ratio]
+    environment: dict[str, tuple[str, str]]
+    gaps: list[str]
+    """What the baseline has and the candidate lacks. Each fails the comparison."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Side
+    candidate: Side
+    tolerance: float
+    pairs: list[Pair]
+
+    @property
+    def ratios(self) -> list[Ratio]:
+        return [ratio for pair in self.pairs for ratio in pair.ratios]
+
+    @property
+    def passed(self) -> bool:
+        worse = any(ratio.verdict == "worse" for ratio in self.ratios)
+        return bool(self.ratios) and not worse and not any(pair.gaps for pair in self.pairs)
+
+
+def compare_sides(
+    baseline: Side,
+    candidate: Side,
+    tolerance: float,
+    pairs: Sequence[str] = (),
+    cases: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+) -> Comparison:
+    names = _paired(baseline, candidate, pairs)
+    offered = [each for old, _ in names for each in baseline.deployments[old].cases.items()]
+    for pattern in cases:
+        if not any(fnmatchcase(name, pattern) for name, _ in offered):
+            known = listing((name for name, _ in offered), 30)
+            raise DayzeroError(f"--case {pattern} matches no case of {baseline.name}, which has {known}")
+    for metric in metrics:
+        higher_is_better(metric)
+        if not any(metric in medians.stats for _, medians in offered):
+            raise DayzeroError(f"--metric {metric}: {baseline.name} has no such metric; see its summary.csv")
+    compared = []
+    for old, new in names:
+        name = old if old == new else f"{old} → {new}"
+        if new in candidate.deployments:
+            before, after = baseline.deployments[old], candidate.deployments[new]
+            compared.append(_pair(name, before, after, tolerance, cases or ["*"], metrics))
+        else:
+            gap = f"the candidate has only {listing(candidate.deployments)}; choose with --pair {old}=NAME"
+            compared.append(Pair(name, [], {}, [gap], []))
+    return Comparison(baseline, candidate, tolerance, compared)
+
+
+def higher_is_better(metric: str) -> bool:
+    if any(word in metric for word in _HIGHER_IS_BETTER):
+        return True
+    if any(word in metric for word in _LOWER_IS_BETTER):
+        return False
+    raise DayzeroError(f"--metric {metric}: neither direction is worse; choose a throughput or a latency")
+
+
+def _paired(baseline: Side, candidate: Side, pairs: Sequence[str]) -> list[tuple[str, str]]:
+    if not pairs:
+        if len(baseline.deployments) == len(candidate.deployments) == 1:
+            return [(*baseline.deployments, *candidate.deployments)]  # type: ignore[list-item]
+        return [(name, name) for name in baseline.deployments]
+    chosen = [(old, new or old) for old, _, new in (pair.partition("=") for pair in pairs)]
+    for pair in chosen:
+        for name, side in zip(pair, (baseline, candidate), strict=True):
+            if name not in side.deployments:
+                raise DayzeroError(
+                    f"--pair: {side.name} has no deployment {name}, only {listing(side.deployments)}"
+                )
+    return chosen
+
+
+def _pair(
+    name: str,
+    before: Served,
+    after: Served,
+    tolerance: float,
+    patterns: Sequence[str],
+    metrics: Sequence[str],
+) -> Pair:
+    ratios: list[Ratio] = []
+    gaps: list[str] = []
+    notes: list[str] = []
+    for case, old in before.cases.items():
+        if not any(fnmatchcase(case, pattern) for pattern in patterns):
+            continue
+        new = after.cases.get(case)
+        if not old.stats:
+            notes.append(f"{case}: the baseline has no valid round")
+        if new is None or not new.stats:
+            gaps += [f"{case}: the candidate has no valid round of it"] if old.stats or new else []
+        elif unlike := [key for key in old.load if new.load.get(key, old.load[key]) != old.load[key]]:
+            gaps.append(f"{case}: not comparable; the two differ in {listing(unlike)}")
+        else:
+            if new.missing_rounds:
+                gaps.append(f"{case}: the candidate lacks {count(new.missing_rounds, 'valid round')}")
+            if old.requests and new.requests and old.requests != new.requests:
+                notes.append(f"{case}: {old.requests} requests a round against {new.requests}")
+            for metric in [each for each in metrics or _headline(old, new) if each in old.stats]:
+                if metric in new.stats:
+                    ratios.append(_ratio(case, metric, old, new, tolerance))
+                else:
+                    gaps.append(f"{case}: the candidate has no {metric}")
+    if extra := [case for case in after.cases if case not in before.cases]:
+        notes.append(f"only in the candidate: {listing(extra)}")
+    gaps += [
+        f"check {check} passed in the baseline; in the candidate: {after.checks.get(check, 'not run')}"
+        for check, status in before.checks.items()
+        if status == "pass"
+        and after.checks.get(check) != "pass"
+        and (check in after.checks or "*" in patterns)
+    ]
+    environment = {
+        fact: (before.facts.get(fact, ""), after.facts.get(fact, ""))
+        for fact in before.facts | after.facts
+        if before.facts.get(fact) != after.facts.get(fact)
+    }
+    return Pair(name, ratios, environment, gaps, notes)
+
+
+def _headline(old: Medians, new: Medians) -> Iterator[str]:
+    """Throughput, and the best statistic of each latency that both sides have."""
+    if "slo_rate" in old.stats:
+        # The other metrics of a search are taken at the rate that it found, which differs by side.
+        yield "slo_rate"
+        return
+    yield "output_throughput" if "output_throughput" in old.stats else "request_throughput"
+    for quantity in "ttft", "tpot", "e2el":
+        known = [key for name in _LATENCY_STATISTICS if (key := f"{name}_{quantity}_ms") in old.stats]
+        yield from ([key for key in known if key in new.stats] or known)[:1]
+
+
+def _ratio(case: str, metric: str, old: Medians, new: Medians, tolerance: float) -> Ratio:
+    before, after = old.stats[metric], new.stats[metric]
+    ratio = after.median / before.median if before.median else math.inf if after.median else 1.0
+    # Rounded, so that a change of exactly the tolerance does not fail on the last bit of a float.
+    gain = round(ratio - 1 if higher_is_better(metric) else 1 - ratio, 12)
+    overlap = min(before.rounds, after.rounds) > 1 and not before.apart_from(after)
+    verdict: Literal["worse", "better", "within"]
+    verdict = "worse" if gain < -tolerance else "better" if gain > tolerance else "within"
+    return Ratio(case, metric, before.median, after.median, ratio, verdict, overlap)

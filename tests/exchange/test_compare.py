@@ -1,0 +1,118 @@
+import csv
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from dayzero.analysis.summary import summary_csv
+from dayzero.cli.compare import compare
+from dayzero.errors import DayzeroError
+from dayzero.exchange.compare import compare_sides
+from dayzero.exchange.compare_text import comparison_text
+from dayzero.exchange.importing import import_results
+from dayzero.exchange.sides import Served, Side, read_side
+from dayzero.records.layout import Results
+
+HEADER = "engine,case,input_tokens,failed,output_throughput,p95_ttft_ms\n"
+BASE = ["vllm,a,128,0,100,50", "vllm,b,512,0,200,80"]
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def study(name, lines):
+        (tmp_path / f"{name}.csv").write_text(HEADER + "\n".join(lines))
+        import_results([tmp_path / f"{name}.csv"], Results.of(name))
+
+    study("old", BASE)
+    return study
+
+
+def run(*words):
+    app = typer.Typer()
+    app.command()(compare)
+    return CliRunner().invoke(app, words, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "said"),
+    [
+        ("vllm,a,128,0,95,52.5", 0, "PASS: none of 4 ratios"),
+        ("vllm,a,128,0,150,10", 0, "1.500 | better"),
+        ("vllm,a,128,0,94,50", 1, "0.940 | WORSE"),
+        ("vllm,a,128,0,100,53", 1, "1.060 | WORSE"),
+        ("vllm,z,128,0,100,50", 1, "FAIL a: the candidate has no valid round"),
+        ("vllm,a,128,1,100,50", 1, "FAIL a: the candidate has no valid round"),
+        ("vllm,a,128,0,100,50\nvllm,a,128,2,90,50", 1, "lacks 1 valid round"),
+        ("vllm,a,128,0,100,", 1, "has no p95_ttft_ms"),
+        ("vllm,a,64,0,100,50", 1, "differ in input_tokens"),
+    ],
+)
+def test_the_gate(study, first, status, said):
+    study("new", [first, BASE[1]])
+    for side in "new", "results/new", "new.csv":
+        result = run("old", side)
+        assert (result.exit_code, said in result.output) == (status, True), result.output
+
+
+def test_options_narrow_the_gate(study, tmp_path):
+    study("new", ["upgraded,a,128,0,90,50"])
+    assert run("old", "new", "--case", "a").exit_code == 1
+    assert run("old", "new", "--case", "a", "--metric", "p95_ttft_ms").exit_code == 0
+    assert run("old", "new", "--case", "a", "--tolerance", "10%", "--output", "out.csv").exit_code == 0
+    assert [row["ratio"] for row in csv.DictReader((tmp_path / "out.csv").open())] == ["0.9", "1.0"]
+
+
+def test_nothing_in_common_fails(study):
+    study("new", ["x,a,128,0,100,50", "x,b,512,0,200,80", "y,a,128,0,1,1"])
+    result = run("old", "new")
+    assert (result.exit_code, "nothing in common" in result.output) == (1, True)
+    assert run("old", "new", "--pair", "vllm=x").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent"], "choose from old, published:minimax-m31-flash"),
+        (["old", "--tolerance", "5"], "percent sign"),
+        (["old", "--tolerance", "nan"], "percent sign"),
+        (["old", "--case", "c*"], "matches no case"),
+        (["old", "--metric", "p99_ttft_ms"], "no such metric"),
+        (["old", "--metric", "total_input_tokens"], "neither direction"),
+        (["old", "--pair", "vllm=x"], "no deployment x"),
+        (["old.csv", "--output", "old.csv"], "one of the two sides"),
+    ],
+)
+def test_a_mistake_never_passes(study, words, message):
+    with pytest.raises(DayzeroError, match=message):
+        run("old", *words)
+
+
+def test_a_summary_file_can_be_the_baseline(study, tmp_path):
+    (tmp_path / "kept.csv").write_text(summary_csv(Results.of("old")))
+    study("new", ["vllm,a,128,0,80,50", BASE[1]])
+    assert (run("kept.csv", "old").exit_code, run("kept.csv", "new").exit_code) == (0, 1)
+
+
+def test_environment_and_checks(study):
+    cases = read_side("old").deployments["vllm"].cases
+    old = Served(cases, {"Engine version": "1.0", "GPUs": "H20"}, {"tools.auto": "pass", "text.sum": "fail"})
+    new = Served(
+        cases, {"Engine version": "<b>|2", "GPUs": "H20"}, {"tools.auto": "fail", "text.sum": "fail"}
+    )
+    comparison = compare_sides(Side("old", {"d": old}), Side("new", {"d": new}), 0.05)
+    assert comparison.pairs[0].environment == {"Engine version": ("1.0", "<b>|2")}
+    assert comparison.pairs[0].gaps == ["check tools.auto passed in the baseline; in the candidate: fail"]
+    assert not comparison.passed
+    assert r"\<b\>\|2" in comparison_text(comparison)
+
+
+def test_the_shipped_medians_are_the_articles(shared_data, tmp_path):
+    import_results([shared_data / "published/m31_rounds.csv"], Results(tmp_path / "m31"))
+    published, imported = read_side("published:minimax-m31-flash"), read_side(str(tmp_path / "m31"))
+    comparison = compare_sides(published, imported, 0)
+    assert [ratio.ratio for ratio in comparison.ratios] == pytest.approx([1] * 2 * 19 * 4, rel=1e-4)
+    assert not any(pair.gaps or pair.notes for pair in comparison.pairs)
+    assert published.deployments["sglang"].facts["GPUs"] == "8 × NVIDIA H20-3e"
+    assert "aik8s.run" in comparison_text(comparison)
