@@ -14,6 +14,7 @@ class SloStep(Part):
     rate: float
     met: bool
     problems: list[str] = []
+    """Why it did not meet the objective."""
     metrics: Metrics = {}
 
 
@@ -23,6 +24,13 @@ class Window(Part):
     start_s: float
     end_s: float
     metrics: Metrics = {}
+
+
+class WarmupAnswer(Part):
+    """What the server said of the media in a warm-up request."""
+
+    answer: str
+    right: bool
 
 
 class RoundRecord(Attempt):
@@ -35,11 +43,16 @@ class RoundRecord(Attempt):
     imported_from: str | None = None
     """The name of another tool's result file. Such a round has passed no gate of ours."""
     seed: int | None = None
+    prompts: str | None = None
+    """How they were sent: ids, text, media, or several of these joined by +."""
     prompts_sha256: str | None = None
     request: dict[str, JsonValue] = {}
     """Every field sent beside the prompt: sampling parameters and extra_body."""
     steps: list[SloStep] = []
     windows: list[Window] = []
+    kinds: dict[str, Metrics] = {}
+    """The metrics of each kind of request in a soak's mix."""
+    warmup_answers: list[WarmupAnswer] = []
     metrics: Metrics = {}
 
     @model_validator(mode="before")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, field_validator, model_validator
 
 from dayzero.study.fields import (
+    MAX_REQUESTS,
     Concurrency,
     Name,
     Rate,
@@ -44,6 +45,10 @@ class Shape(Strict):
     extra_body: dict[str, JsonValue] = {}
 
     def require_lengths(self) -> None:
+        if self.prompts == "ids" and (self.api == "chat" or self.media):
+            raise ValueError("chat takes no token ids; remove `prompts: ids`")
+        if self.shared_prefix and self.media:
+            raise ValueError("shared_prefix is for text; to repeat media, write `fresh: false`")
         if self.output_tokens is None:
             raise ValueError("output_tokens is missing")
         if self.input_tokens is None and self.media is None:
@@ -86,6 +91,8 @@ class Validity(Strict):
     max_cached: Ratio = 0.5
     max_lag_ms: float = Field(10, gt=0)
     max_lag_of_ttft: Ratio = 0.05
+    max_soak_failures: Ratio = 0.05
+    """A soak exists to count failures, so up to this share of them is its result and not a fault in it."""
 
 
 class Workload(Shape):
@@ -152,8 +159,12 @@ class Family(Workload):
             raise ValueError(
                 "an SLO search chooses its own rates; give only `requests: N`, the requests per step"
             )
+        if self.slo and self.slo.tpot_ms and self.output_tokens == 1:
+            raise ValueError("one output token has no TPOT; raise output_tokens, or remove tpot_ms")
         if self.duration and (len(self.rate) != 1 or self.requests):
             raise ValueError("a soak takes a duration and one rate, and no requests")
+        if self.duration and self.duration * self.rate[0] > MAX_REQUESTS:
+            raise ValueError(f"a soak may send {MAX_REQUESTS:,} requests at most; lower duration or rate")
         if isinstance(self.requests, dict) and (self.rate or self.concurrency):
             raise ValueError("with a rate or a concurrency, write `requests: N`")
         if not self.duration and not self.requests:
@@ -173,6 +184,8 @@ class Family(Workload):
             raise ValueError(
                 "client: vllm runs fixed-length cases only; remove it, or slo, duration and media"
             )
+        if self.client == "vllm" and self.rate and self.arrivals == "constant":
+            raise ValueError("client: vllm sends at Poisson times only; remove it, or arrivals")
         return self
 
     def _closed_loop(self) -> dict[int, int]:

@@ -1,0 +1,53 @@
+"""The server's prefix cache: emptying it, and counting its hits where replies do not state them."""
+
+import re
+from dataclasses import dataclass
+
+from dayzero.engines.endpoint import Endpoint, Unreachable
+
+# For each engine: its counter of prompt tokens, and those of cached ones, the better first.
+_COUNTERS = {
+    "vllm": ("vllm:prompt_tokens_total", "vllm:prompt_tokens_cached_total", "vllm:prefix_cache_hits_total"),
+    "sglang": ("sglang:prompt_tokens_total", "sglang:cached_tokens_total"),
+}
+
+
+def reset(endpoint: Endpoint) -> bool:
+    """True only if the server says that it did: vLLM answers 200 when it could not, too."""
+    if not endpoint.dialect.reset_cache:
+        return False
+    try:
+        reply = endpoint.call(endpoint.dialect.reset_cache, {})
+    except Unreachable:
+        return False
+    return reply.status_code == 200 and bool(re.search(r'"success":\s*true|^Cache flushed', reply.text))
+
+
+@dataclass(frozen=True)
+class Counters:
+    prompt: int
+    cached: int
+
+
+def counters(endpoint: Endpoint) -> Counters | None:
+    if endpoint.engine not in _COUNTERS:
+        return None
+    try:
+        page = endpoint.call("/metrics", timeout=2).text
+    except Unreachable:
+        return None
+    prompt, *cached = (_total(page, name) for name in _COUNTERS[endpoint.engine])
+    known = [total for total in cached if total is not None]
+    return Counters(prompt, known[0]) if prompt is not None and known else None
+
+
+def hits(before: Counters | None, after: Counters | None, prompt_tokens: int) -> int | None:
+    """The hits between two readings, unless the counters saw other traffic too, or only a part of ours."""
+    if not before or not after or abs(after.prompt - before.prompt - prompt_tokens) > 0.05 * prompt_tokens:
+        return None
+    return after.cached - before.cached
+
+
+def _total(page: str, name: str) -> int | None:
+    values = re.findall(rf"^{name}(?:{{.*}})? (\d+(?:\.\d+)?(?:[eE][+-]?\d\d?)?)", page, re.M)
+    return round(sum(map(float, values))) if values else None

@@ -1,0 +1,223 @@
+"""Sends a batch of requests, in a closed loop or on a schedule, and writes down their times."""
+
+import asyncio
+import gc
+import os
+import resource
+import ssl
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import uvloop
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.load.clock import Clock, now_us, sleep_until
+from dayzero.load.connection import UNANSWERED, Connection, Pool
+from dayzero.load.prompts import Batch
+from dayzero.load.reply import Reply
+from dayzero.records.timings import Request, Writer
+from dayzero.redaction import mask_values
+
+NOT_SENT = "not sent"
+_CONNECT_S = 60
+_RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
+_FAILURES_IN_A_ROW = 32
+_SPARE_FILES = 32
+_ERROR_LENGTH = 400
+
+
+def most_connections() -> int:
+    """Raise the limit on open files as far as it goes, and say how many connections that allows."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for limit in (10_240, 1 << 20) if hard == resource.RLIM_INFINITY else (hard,):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES
+
+
+@dataclass
+class Outcome:
+    started_at: float = 0
+    ended_at: float = 0
+    given_up: str = ""
+    duration_s: float | None = None
+    input_tokens: int = 0
+    answers: dict[int, str] = field(default_factory=dict)
+    """The text of the replies whose answer is to be checked."""
+
+
+class Client:
+    """Keeps its connections from one batch to the next, so the warm-up opens those that the round uses."""
+
+    def __init__(self, endpoint: Endpoint, idle_timeout: float) -> None:
+        self.endpoint, self.idle_timeout = endpoint, idle_timeout
+        self.clock = Clock()
+        self.pool = Pool(endpoint, self.clock)
+        self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+
+    def send(
+        self, batch: Batch, writer: Writer, concurrency: int | None, schedule: Sequence[int] | None = None
+    ) -> Outcome:
+        """With a schedule, in microseconds from the start, `concurrency` is only a limit."""
+        # A full collection over everything that is imported would stop the loop for tens of milliseconds.
+        gc.freeze()
+        try:
+            return self._runner.run(_Run(self, batch, writer, concurrency, schedule).run())
+        finally:
+            gc.unfreeze()
+
+    def close(self) -> None:
+        self.pool.close()
+        self._runner.close()
+
+
+class _Run:
+    def __init__(
+        self,
+        client: Client,
+        batch: Batch,
+        writer: Writer,
+        concurrency: int | None,
+        schedule: Sequence[int] | None,
+    ) -> None:
+        self._client, self._batch, self._writer = client, batch, writer
+        self._concurrency, self._schedule = concurrency or len(batch), schedule
+        self._unsent: Iterator[int] = iter(range(len(batch)))
+        self._busy: set[Connection] = set()
+        self._outcome = Outcome()
+        self._arrivals: asyncio.Task[None] | None = None
+        self._origin_us = self._last_success_us = self._failures_in_a_row = 0
+
+    async def run(self) -> Outcome:
+        await asyncio.sleep(0.002)  # to notice the connections that were closed since the last batch
+        self._client.clock.start()
+        self._outcome.started_at, self._origin_us = time.time(), now_us()
+        watchdog = asyncio.create_task(self._watch())
+        try:
+            async with asyncio.TaskGroup() as group:
+                if self._schedule is None:
+                    for _ in range(self._concurrency):
+                        group.create_task(self._closed_loop())
+                else:
+                    self._arrivals = group.create_task(self._open_loop(self._schedule, group.create_task))
+        except* OSError as errors:  # a full disk, since the server's faults are never raised
+            raise errors.exceptions[0] from None
+        finally:
+            watchdog.cancel()
+            self._client.clock.stop()
+        self._outcome.ended_at = time.time()
+        for index in self._unsent:
+            due = self._schedule[index] if self._schedule else now_us() - self._origin_us
+            self._writer.add(Request(index, due, due, kind=self._batch.kind(index).name, error=NOT_SENT))
+        return self._outcome
+
+    async def _closed_loop(self) -> None:
+        free_us = self._origin_us
+        while not self._outcome.given_up and (index := next(self._unsent, None)) is not None:
+            free_us = await self._request(index, free_us)
+
+    async def _open_loop(
+        self, schedule: Sequence[int], spawn: Callable[[Coroutine[Any, Any, None]], object]
+    ) -> None:
+        slots: asyncio.Queue[int] = asyncio.Queue()  # the times at which they came free
+
+        async def request(index: int, ready_us: int, due_us: int) -> None:
+            free_us = await self._request(index, ready_us, due_us)
+            if index + self._concurrency < len(schedule):
+                slots.put_nowait(free_us)
+
+        for index, offset in enumerate(schedule):
+            due_us = self._origin_us + offset
+            await sleep_until(due_us)
+            free_us = await slots.get() if index >= self._concurrency else 0
+            spawn(request(next(self._unsent), max(due_us, free_us), due_us))
+
+    async def _request(self, index: int, ready_us: int, due_us: int | None = None) -> int:
+        """Returns the time at which its slot came free."""
+        client, kind = self._client, self._batch.kind(index)
+        message = client.pool.message(kind.route, self._batch.body(index))
+        reply = Reply(client.clock, kind.output_tokens, keep_answer=index in self._batch.judges)
+        connection, resent = client.pool.take(), False
+        reply.end_us = reply.progress_us = sent_us = now_us()
+        if connection:
+            free_us = await self._exchange(connection, message, reply)
+            # The keep-alive race: the server closed an idle connection as the request was on its way.
+            resent = reply.error == UNANSWERED and free_us - sent_us < _RACE_US
+        if resent or not connection:
+            reply.error = ""
+            connection = await self._connect(reply)
+            free_us = await self._exchange(connection, message, reply) if connection else now_us()
+        timing = reply.timing(index, sent_us if due_us is None else due_us, self._origin_us)
+        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - ready_us)
+        timing.kind, timing.resent = kind.name, resent
+        self._note(timing)
+        if reply.answer is not None and not timing.error:
+            self._outcome.answers[index] = "".join(reply.answer)
+        return free_us
+
+    async def _exchange(self, connection: Connection, message: bytes, reply: Reply) -> int:
+        self._busy.add(connection)
+        try:
+            return await connection.exchange(message, reply)
+        except asyncio.CancelledError:
+            connection.close()
+            raise
+        finally:
+            # By now it may be serving another request.
+            if connection.reply in (None, reply):
+                self._busy.discard(connection)
+
+    async def _connect(self, reply: Reply) -> Connection | None:
+        try:
+            async with asyncio.timeout(min(self._client.idle_timeout, _CONNECT_S)):
+                return await self._client.pool.open()
+        except (OSError, UnicodeError) as error:
+            reply.error = f"cannot connect to {self._client.endpoint.url}: {_reason(error)}"
+            reply.end_us = now_us()
+            self._give_up("the server could not be reached")
+            return None
+
+    def _note(self, timing: Request) -> None:
+        if timing.error:
+            timing.error = mask_values(timing.error, [self._client.endpoint.api_key or ""])[:_ERROR_LENGTH]
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+                self._give_up(f"{_FAILURES_IN_A_ROW} requests in a row failed")
+        else:
+            self._failures_in_a_row, self._last_success_us = 0, now_us()
+        self._outcome.input_tokens += timing.input_tokens or 0
+        self._writer.add(timing)
+
+    def _give_up(self, reason: str) -> None:
+        """Send no more. What is in flight runs to its end."""
+        self._outcome.given_up = self._outcome.given_up or reason
+        if self._arrivals:
+            self._arrivals.cancel()
+
+    async def _watch(self) -> None:
+        idle = self._client.idle_timeout
+        while True:
+            await asyncio.sleep(min(1, idle / 10))
+            with suppress(OSError):  # the next write says so
+                self._writer.flush()
+            now = now_us() - self._client.clock.blind_us()
+            progress = {each: each.reply.progress_us for each in self._busy if each.reply}
+            stalled = [each for each, moment in progress.items() if now - moment > idle * 1e6]
+            # One stalled stream is one failure. If nothing else moves, the rest would only wait too.
+            if stalled and now - self._last_output_us() > idle * 1e6 / 2:
+                self._give_up("the server stalled")
+            for connection in stalled:
+                connection.fail(f"stalled: no output within the idle timeout of {idle:g} s")
+
+    def _last_output_us(self) -> int:
+        streaming = (each.reply.progress_us for each in self._busy if each.reply and each.reply.has_begun)
+        return max([self._last_success_us, *streaming])
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and (error.errno or 0) > 0:
+        return os.strerror(error.errno or 0)
+    return str(error) or "no answer in time"

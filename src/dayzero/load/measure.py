@@ -1,0 +1,216 @@
+"""One round of any kind of case, from the warm-up to its record."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.load import cache, gate, schedule, vllm_client
+from dayzero.load.driver import NOT_SENT, Client, Outcome, most_connections
+from dayzero.load.gate import Verdict
+from dayzero.load.prompts import Author, Batch, kinds_of
+from dayzero.load.warmup import Warmup, warmups_of
+from dayzero.records import metrics, timings
+from dayzero.records.rounds import RoundRecord, SloStep
+from dayzero.records.timings import Header, Objective, Request, Writer
+from dayzero.redaction import MASK, is_secret_name, redact
+from dayzero.study.cases import Case, Prompts, Slo, Validity
+
+_DEFAULT_VALIDITY = Validity()
+
+
+def measure(
+    endpoint: Endpoint,
+    case: Case,
+    *,
+    round: int,
+    folder: Path,
+    seed: int = 0,
+    repeat: int = 0,
+    prompts: Prompts = "auto",
+    validity: Validity = _DEFAULT_VALIDITY,
+    idle_timeout: float = 600,
+    mark: Callable[[], None] = lambda: None,
+    vllm: Sequence[str] = ("vllm",),
+) -> RoundRecord:
+    """Run a round and write its raw times into `folder`. The server's faults come back as `problems`.
+
+    `repeat` above 0 says that this server may have seen the round's prompts. `mark` is called just before
+    the first measured request and just after the last, or not at all if the warm-up fails.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    kinds = kinds_of(case, endpoint, prompts)
+    numbers = _requests_of(case) * (case.slo.steps if case.slo else 1) + warmups_of(case) + 1
+    author = Author(seed, case.name, round, numbers, endpoint.tokenizer)
+    ids_optional = "ids" not in (prompts, case.prompts, *(share.prompts for share in case.mix.values()))
+    with closing(Client(endpoint, idle_timeout)) as client:
+        warmup = Warmup(client, case, folder, validity, kinds, author, ids_optional)
+        run = _Round(warmup, mark, vllm)
+        if (case.concurrency or 0) > (most := most_connections()):
+            run.skip(f"concurrency {case.concurrency} is over the {most} open files left; raise `ulimit -Hn`")
+            return run.record()
+        if repeat:
+            warmup.forget_cache()
+        if not warmup.run():
+            run.skip("the warm-up failed")
+        elif case.slo:
+            run.search(case.slo)
+        else:
+            run.once()
+        return run.record()
+
+
+def _requests_of(case: Case) -> int:
+    return case.requests or max(1, round((case.duration or 0) * (case.rate or 0)))
+
+
+@dataclass
+class _Round:
+    warmup: Warmup
+    mark: Callable[[], None]
+    vllm: Sequence[str]
+    verdict: Verdict = field(default_factory=Verdict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    digests: list[str] = field(default_factory=list)
+    summary: metrics.Summary = field(default_factory=lambda: metrics.Summary({}))
+
+    @property
+    def case(self) -> Case:
+        return self.warmup.case
+
+    @property
+    def folder(self) -> Path:
+        return self.warmup.folder
+
+    def skip(self, reason: str) -> None:
+        writer = Writer(self.folder / timings.MEASURED)
+        for index, kind in enumerate(self._order()):
+            writer.add(Request(index, 0, 0, kind=kind, error=NOT_SENT))
+        writer.close(Header(started_at=time.time(), given_up=reason))
+        self.summary = metrics.summarize(self.folder)
+        self.verdict.problems.append(f"nothing was measured: {reason}")
+
+    def once(self) -> None:
+        path = self.folder / timings.MEASURED
+        self._send(path, Header(rate=self.case.rate, soak_s=self.case.duration), 0, self.mark, self.mark)
+        self.summary = metrics.summarize(self.folder)
+        self.verdict.add(gate.judge(path, self.summary.metrics, self.warmup.kinds, self.warmup.validity))
+
+    def search(self, slo: Slo) -> None:
+        goal = Objective(slo.percentile, slo.ttft_ms, slo.tpot_ms)
+        steps: list[SloStep] = []
+        while not self.verdict.problems and (rate := schedule.next_rate(slo, steps)):
+            path = timings.step_file(self.folder, len(steps) + 1)
+            self._send(
+                path, Header(rate=rate, objective=goal), len(steps), None if steps else self.mark, None
+            )
+            steps.append(metrics.step_of(path))
+            verdict = gate.judge(path, steps[-1].metrics, self.warmup.kinds, self.warmup.validity)
+            self.verdict.add(verdict, f"at {rate:.3g} requests/s, ")
+        self.mark()
+        self.summary = metrics.summarize(self.folder, search=True)
+        best = metrics.best_step(steps)
+        if not best.met:
+            self.verdict.caveats.append(f"the objective held at no rate, down to {best.rate:.3g} requests/s")
+        elif all(step.met for step in steps):
+            self.verdict.caveats.append(
+                f"the objective held at every rate; the limit is above {best.rate:.3g}"
+            )
+
+    def _order(self) -> list[str]:
+        weights = {name: share.weight for name, share in self.case.mix.items()}
+        return schedule.mix(weights, _requests_of(self.case)) if weights else [""] * _requests_of(self.case)
+
+    def _send(
+        self,
+        path: Path,
+        header: Header,
+        step: int,
+        before: Callable[[], None] | None,
+        after: Callable[[], None] | None,
+    ) -> None:
+        warmup, case = self.warmup, self.case
+        client, author, order = warmup.client, warmup.author, self._order()
+        kinds = (warmup.kinds[name] for name in order)
+        with closing(Batch(author, kinds, step * len(order), self.folder)) as batch:
+            times = None
+            if header.rate:
+                seed = f"{author.seed}/{case.name}/{author.round}"
+                times = schedule.arrivals(
+                    len(batch), header.rate, poisson=case.arrivals == "poisson", seed=seed
+                )
+            counted = (
+                None if warmup.reports_hits and case.client != "vllm" else cache.counters(client.endpoint)
+            )
+            writer, outcome, hits = Writer(path), Outcome(time.time(), given_up="interrupted"), None
+            try:
+                if case.client == "vllm":
+                    patience = client.idle_timeout + 10 * warmup.longest_s
+                    other = vllm_client.VllmClient(self.vllm, client.endpoint, patience)
+                    outcome = other.send(batch, writer, case, author.seed + author.round, self.mark)
+                    self.verdict.caveats.append(vllm_client.CAVEAT)
+                else:
+                    if before:
+                        before()
+                    outcome = client.send(batch, writer, case.concurrency, times)
+                    if after:
+                        after()
+                if counted and not outcome.given_up:
+                    hits = cache.hits(counted, cache.counters(client.endpoint), outcome.input_tokens)
+            finally:
+                writer.close(
+                    replace(
+                        header,
+                        started_at=outcome.started_at,
+                        client=case.client,
+                        concurrency=case.concurrency,
+                        duration_s=outcome.duration_s,
+                        counted_cached=hits,
+                        given_up=outcome.given_up,
+                    )
+                )
+        self.outcomes.append(outcome)
+        self.digests.append(batch.sha256)
+
+    def record(self) -> RoundRecord:
+        warmup, verdict = self.warmup, self.warmup.verdict
+        verdict.add(self.verdict)
+        if wrong := [each.answer for each in warmup.answers if not each.right]:
+            verdict.caveats.append(f"the warm-up answer was wrong: {wrong[0][:200]!r}")
+        fields = {name: kind.fields for name, kind in warmup.kinds.items()}
+        digests = self.digests
+        if len(digests) > 1:
+            digests = [hashlib.sha256("".join(digests).encode()).hexdigest()]
+        return RoundRecord(
+            valid=not verdict.problems,
+            problems=verdict.problems,
+            caveats=verdict.caveats,
+            started_at=self.outcomes[0].started_at if self.outcomes else None,
+            ended_at=self.outcomes[-1].ended_at if self.outcomes else None,
+            client=self.case.client,
+            seed=warmup.author.seed,
+            prompts="+".join(sorted({kind.form for kind in warmup.kinds.values()})),
+            prompts_sha256=next(iter(digests), None),
+            request=_without_secrets(fields.get("", fields)),
+            steps=self.summary.steps,
+            windows=self.summary.windows,
+            kinds=self.summary.kinds,
+            warmup_answers=warmup.answers,
+            metrics=self.summary.metrics,
+        )
+
+
+def _without_secrets(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, name) for item in value]
+    if isinstance(value, str):
+        return MASK if is_secret_name(name) else redact(value)
+    return value

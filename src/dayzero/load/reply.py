@@ -1,0 +1,188 @@
+"""What one streamed reply says, and when it said it."""
+
+from array import array
+from operator import sub
+from typing import Any
+
+import msgspec
+
+from dayzero.load import sse
+from dayzero.load.clock import Clock, now_us
+from dayzero.records.timings import Request
+
+_BAD_FINISH = ("abort", "aborted", "error", "cancelled", "content_filter")
+_KEPT_BYTES = 4096
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: Any = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    text: str | None = None
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Details(msgspec.Struct, gc=False):
+    cached_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: Any = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+def message_in(body: bytes) -> str:
+    """The message of an error in any of the usual shapes, or else the start of the body, on one line."""
+    try:
+        found = msgspec.json.decode(body)
+    except ValueError:
+        found = body.decode(errors="replace")
+    for key in ("error", "message", "detail"):
+        if isinstance(found, dict) and found.get(key):
+            found = found[key]
+    return " ".join(str(found).split())
+
+
+class Reply:
+    __slots__ = (
+        "_clock", "_empty", "_first_answer", "_lags", "_most_chunks", "_parser", "_times", "_usage", "answer",
+        "done", "end_us", "error", "finish", "progress_us", "refusal", "status",
+    )  # fmt: skip
+
+    def __init__(self, clock: Clock, max_tokens: int, *, keep_answer: bool = False) -> None:
+        self._clock = clock
+        self._parser = sse.Parser()
+        self._times = array("q")
+        self._empty: list[int] = []
+        self._lags: dict[int, int] = {}
+        self._first_answer: int | None = None
+        self._usage = _Usage()
+        # Some gateways send a chunk per character. Far beyond that, the stream is never going to end.
+        self._most_chunks = 16 * max_tokens + 1024
+        self.answer: list[str] | None = [] if keep_answer else None
+        self.end_us = self.progress_us = 0
+        self.status = 0
+        self.refusal = b""
+        self.error = self.finish = ""
+        self.done = False
+
+    def feed(self, body: bytes, arrived_us: int, exact: bool) -> None:
+        if self.status != 200:
+            self.refusal = (self.refusal + body)[:_KEPT_BYTES]
+            self.end_us = max(arrived_us, self.end_us)
+            return
+        events = self._parser.feed(body)
+        if exact and len(events) == 1:
+            self._take(events[0], arrived_us)
+            return
+        # Events that piled up in the socket share one time, and only the last of them can have come then.
+        lag = self._clock.blind_us() - (now_us() - arrived_us)
+        lag = min(lag, arrived_us - self.end_us)
+        for number, event in enumerate(events, 1):
+            chunk = len(self._times)
+            self._take(event, arrived_us)
+            if lag > 0 and chunk < len(self._times) and not (exact and number == len(events)):
+                self._lags[chunk] = lag
+
+    def _take(self, event: sse.Event, arrived_us: int) -> None:
+        if self.done:
+            return
+        if arrived_us > self.end_us:
+            self.end_us = arrived_us
+        try:
+            chunk = _decode(event.data)
+        except ValueError:
+            self._take_other(event)
+            return
+        if chunk.error or chunk.object == "error" or event.name == b"error":
+            self._fail(f"the stream ended in an error: {message_in(event.data)}")
+            return
+        if chunk.usage:
+            self._usage = chunk.usage
+        if not chunk.choices:
+            return
+        choice, times = chunk.choices[0], self._times
+        if choice.text or (choice.delta and self._has_output(choice.delta)):
+            self.progress_us = self.end_us
+        else:
+            self._empty.append(len(times))
+        times.append(self.end_us)
+        if choice.finish_reason:
+            self.finish = choice.finish_reason
+        elif len(times) > self._most_chunks:
+            self._fail("the stream ran on far past max_tokens")
+
+    def _has_output(self, delta: _Delta) -> bool:
+        if delta.content:
+            if self._first_answer is None:
+                self._first_answer = len(self._times)
+            if self.answer is not None:
+                self.answer.append(str(delta.content))
+        return bool(delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls)
+
+    def _take_other(self, event: sse.Event) -> None:
+        data = event.data.strip()
+        mended = data.decode(errors="replace").encode()
+        if data == b"[DONE]":
+            self.done = True
+        elif event.name == b"error":
+            self._fail(f"the stream ended in an error: {message_in(data)}")
+        elif mended != data:  # a character cut in two is still output
+            self._take(sse.Event(mended, event.name), self.end_us)
+        elif data and event.name in (b"", b"message"):
+            self._fail(f"the stream held an event that is no completion chunk: {message_in(data)}")
+
+    def _fail(self, error: str) -> None:
+        self.error, self.done = error, True
+
+    @property
+    def has_begun(self) -> bool:
+        return len(self._empty) < len(self._times)
+
+    def fault(self) -> str:
+        """What was wrong with it, once it has ended."""
+        if self.status not in (0, 200):
+            return f"HTTP {self.status}: {message_in(self.refusal)}"
+        if self.error:
+            return self.error
+        if not self._times:
+            return "the reply held no streamed chunk"
+        if not self.finish:
+            return "the stream ended with no finish reason"
+        if self.finish in _BAD_FINISH:
+            return f"the stream ended with finish reason {self.finish}"
+        return "" if self.has_begun else "the stream carried no output"
+
+    def timing(self, index: int, start_us: int, origin_us: int) -> Request:
+        times, details = self._times.tolist(), self._usage.prompt_tokens_details
+        return Request(
+            index=index,
+            start_us=start_us - origin_us,
+            end_us=self.end_us - origin_us,
+            error=self.fault(),
+            status=self.status,
+            finish=self.finish,
+            input_tokens=self._usage.prompt_tokens,
+            output_tokens=self._usage.completion_tokens,
+            cached_tokens=details.cached_tokens if details else None,
+            gaps_us=list(map(sub, times, [start_us, *times])),
+            empty=self._empty,
+            first_answer=self._first_answer,
+            lags_us=self._lags,
+        )

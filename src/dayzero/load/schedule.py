@@ -1,0 +1,42 @@
+"""When the requests of an open loop arrive, and at which rates an SLO search looks."""
+
+import math
+import random
+from array import array
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from dayzero.records.rounds import SloStep
+from dayzero.study.cases import Slo
+
+
+def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Sequence[int]:
+    """Microseconds from the start. Poisson gaps are scaled so that their mean is exactly the rate's."""
+    chance = random.Random(seed)
+    gaps = (-math.log1p(-chance.random()) if poisson else 1.0 for _ in range(requests - 1))
+    times = array("d", accumulate(gaps, initial=0.0))
+    scale = 1e6 * (requests - 1) / rate / (times[-1] or 1)
+    return array("q", (round(moment * scale) for moment in times))
+
+
+def mix(weights: Mapping[str, float], requests: int) -> list[str]:
+    """Kinds in an order that keeps each as near to its share as can be, all the way through."""
+    total = sum(weights.values())
+    owed = dict.fromkeys(weights, 0.0)
+    order = []
+    for _ in range(requests):
+        owed = {kind: debt + weights[kind] for kind, debt in owed.items()}
+        order.append(max(owed, key=owed.__getitem__))
+        owed[order[-1]] -= total
+    return order
+
+
+def next_rate(slo: Slo, steps: Sequence[SloStep]) -> float | None:
+    """Bisect on a logarithmic scale. A limit of the range is tried last, if every step pointed to it."""
+    if len(steps) >= slo.steps:
+        return None
+    met = [step.rate for step in steps if step.met]
+    missed = [step.rate for step in steps if not step.met]
+    if steps and len(steps) == slo.steps - 1 and not (met and missed):
+        return slo.max_rate if met else slo.min_rate
+    return math.sqrt(max(met, default=slo.min_rate) * min(missed, default=slo.max_rate))

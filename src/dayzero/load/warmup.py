@@ -1,0 +1,130 @@
+"""Everything before the measured requests: sizing text, settling on a form of prompt, and warming up."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from pathlib import Path
+
+from dayzero.load import cache, gate
+from dayzero.load.driver import Client, Outcome
+from dayzero.load.gate import Verdict
+from dayzero.load.prompts import Author, Batch, Kind
+from dayzero.records import timings
+from dayzero.records.rounds import WarmupAnswer
+from dayzero.records.timings import Header, Request, Writer
+from dayzero.redaction import mask_values
+from dayzero.study.cases import Case, Validity
+
+_SIZING_TOKENS = 16
+_REFUSED = (400, 415, 422, 500)
+
+
+def warmups_of(case: Case) -> int:
+    if case.warmups is not None:
+        return case.warmups
+    return 1 if case.kind == "media" else max(case.concurrency or 1, len(case.mix))
+
+
+@dataclass
+class Warmup:
+    """Changes `kinds` and `author` to what it learns of the server."""
+
+    client: Client
+    case: Case
+    folder: Path
+    validity: Validity
+    kinds: dict[str, Kind]
+    author: Author
+    ids_optional: bool
+    verdict: Verdict = field(default_factory=Verdict)
+    answers: list[WarmupAnswer] = field(default_factory=list)
+    longest_s: float = 0
+    reports_hits: bool = False
+    _files: int = 0
+
+    def forget_cache(self) -> None:
+        """For a server that may have seen these prompts. No reset reaches its cache of processed media."""
+        if any(kind.shape.media for kind in self.kinds.values()) or not cache.reset(self.client.endpoint):
+            self._reseed("the server may have cached the usual prompts")
+
+    def run(self) -> bool:
+        """False when there is no point in measuring."""
+        if not self._size_texts():
+            return False
+        requests, outcome = self._warm()
+        refused = [each for each in requests if self.kinds[each.kind].form == "ids"]
+        if self.ids_optional and refused and all(each.status in _REFUSED for each in refused):
+            return self._try_text(refused[0].error, requests)
+        if gate.wrongly_cached(requests, self.kinds, self.validity):
+            self._reseed("the warm-up found the usual prompts in the server's cache")
+            self.verdict.caveats += gate.failures(requests, "warm-up requests")
+            requests, outcome = self._warm()
+        failed = gate.failures(requests, "warm-up requests")
+        self.verdict.problems += failed
+        return not failed or (not outcome.given_up and any(not each.error for each in requests))
+
+    def _try_text(self, refusal: str, requests: list[Request]) -> bool:
+        self.ids_optional = False
+        self.kinds = {
+            name: replace(kind, form="text") if kind.form == "ids" else kind
+            for name, kind in self.kinds.items()
+        }
+        if self.run():
+            self.verdict.caveats.append(
+                f"the prompts are text, because the server refused token ids ({refusal})"
+            )
+            return True
+        self.verdict.problems = gate.failures(requests, "warm-up requests")
+        return False
+
+    def _reseed(self, reason: str) -> None:
+        self.author = replace(self.author, seed=secrets.randbits(31))
+        self.verdict.caveats.append(f"{reason}, so this round's come from a fresh seed")
+
+    def _size_texts(self) -> bool:
+        """Ask the server how many tokens it adds to a text, so that the whole has the case's length."""
+        for name, kind in self.kinds.items():
+            if kind.form != "text":
+                continue
+            short = kind.shape.model_copy(update={"input_tokens": _SIZING_TOKENS, "shared_prefix": 0})
+            limits = {key: 1 for key in ("max_tokens", "max_completion_tokens") if key in kind.fields}
+            (reply,), _ = self._send(
+                [Kind(name, short, "text", kind.fields | limits)], self.author.per_round - 1
+            )
+            if reply.input_tokens is None and reply.error:
+                self.verdict.problems += gate.failures([reply], "warm-up requests")
+                return False
+            sized = replace(kind, added_tokens=max(0, (reply.input_tokens or 0) - _SIZING_TOKENS))
+            if sized.own_tokens < 1:
+                self.verdict.problems.append(
+                    f"the server adds {sized.added_tokens} tokens to every prompt; raise input_tokens above that"
+                )
+                return False
+            self.kinds[name] = sized
+        return True
+
+    def _warm(self) -> tuple[list[Request], Outcome]:
+        count = warmups_of(self.case)
+        kinds = list(islice(cycle(self.kinds.values()), count))
+        return self._send(kinds, self.author.per_round - 1 - count) if count else ([], Outcome())
+
+    def _send(self, kinds: Sequence[Kind], first: int) -> tuple[list[Request], Outcome]:
+        self._files += 1
+        writer = Writer(self.folder / f"warmup{self._files}{timings.SUFFIX}")
+        outcome = Outcome()
+        with closing(Batch(self.author, kinds, first, self.folder, judged=True)) as batch:
+            try:
+                outcome = self.client.send(batch, writer, self.case.concurrency)
+            finally:
+                writer.close(Header(started_at=outcome.started_at, given_up=outcome.given_up))
+        key = [self.client.endpoint.api_key or ""]
+        self.answers = [
+            WarmupAnswer(answer=mask_values(answer, key), right=batch.judges[index](answer))
+            for index, answer in sorted(outcome.answers.items())
+        ]
+        requests = gate.read(writer.path)
+        self.longest_s = max(each.end_us - each.start_us for each in requests) / 1e6
+        self.reports_hits = any(each.cached_tokens is not None for each in requests)
+        return requests, outcome

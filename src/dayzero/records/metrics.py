@@ -1,0 +1,214 @@
+"""From raw times to metrics. Measuring and auditing both come through here."""
+
+from array import array
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from dayzero.records import timings
+from dayzero.records.rounds import Metrics, RoundRecord, SloStep, Window
+from dayzero.records.statistics import Distribution
+from dayzero.records.timings import Header, Objective, Request
+
+PERCENTILES = (90.0, 95.0, 99.0)
+WINDOWS = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    metrics: Metrics
+    steps: list[SloStep] = field(default_factory=list)
+    windows: list[Window] = field(default_factory=list)
+    kinds: dict[str, Metrics] = field(default_factory=dict)
+
+
+def recompute(folder: Path, record: RoundRecord) -> Metrics:
+    """The metrics that the raw files in an attempt's folder give. DamagedRecord if they are not whole."""
+    return summarize(folder, search=bool(record.steps)).metrics
+
+
+def summarize(folder: Path, *, search: bool = False) -> Summary:
+    if search:
+        return _search(timings.step_files(folder) or [timings.step_file(folder, 1)])
+    path = folder / timings.MEASURED
+    header = timings.read_header(path)
+    return _soak(path, header, header.soak_s) if header.soak_s else Summary(metrics_of(path))
+
+
+def metrics_of(path: Path) -> Metrics:
+    return _Tally(timings.read_header(path), timings.read_requests(path)).metrics()
+
+
+def step_of(path: Path) -> SloStep:
+    header, metrics = timings.read_header(path), metrics_of(path)
+    missed = [f"{metrics['failed']} requests failed"] if metrics["failed"] else []
+    if goal := header.objective:
+        for name, limit in (("ttft", goal.ttft_ms), ("tpot", goal.tpot_ms)):
+            value = metrics[f"p{goal.percentile:g}_{name}_ms"]
+            if limit and value and value > limit:
+                missed.append(f"P{goal.percentile:g} {name.upper()} was {value:,.1f} ms, over {limit:g} ms")
+    return SloStep(rate=header.rate or 0, met=not missed, problems=missed, metrics=metrics)
+
+
+def best_step(steps: Sequence[SloStep]) -> SloStep:
+    """The fastest step that met the objective, or else the slowest."""
+    return max(steps, key=lambda step: (step.met, step.rate if step.met else -step.rate))
+
+
+def _search(paths: Sequence[Path]) -> Summary:
+    steps = [step_of(path) for path in paths]
+    best = best_step(steps)
+    search = {
+        "slo_max_rate": best.rate if best.met else 0.0,
+        "search_output_tokens": sum(step.metrics["total_output_tokens"] or 0 for step in steps),
+    }
+    return Summary(best.metrics | search, steps=steps)
+
+
+def _soak(path: Path, header: Header, seconds: float) -> Summary:
+    whole, part = _Tally(header), Header(client=header.client)
+    width = seconds / WINDOWS
+    windows = [_Tally(Header(client=header.client, duration_s=width)) for _ in range(WINDOWS)]
+    kinds: dict[str, _Tally] = defaultdict(lambda: _Tally(part))
+    thirds: dict[tuple[str, int], _Tally] = defaultdict(lambda: _Tally(part))
+    for request in timings.read_requests(path):
+        elapsed = min(request.start_us / 1e6 / seconds, 0.999_999)
+        whole.add(request)
+        windows[int(elapsed * WINDOWS)].add(request)
+        kinds[request.kind].add(request)
+        thirds[request.kind, int(elapsed * 3)].add(request)
+    metrics = whole.metrics()
+    metrics["failure_ratio"] = _ratio(metrics["failed"], whole.requests)
+    # Within one kind, so that a chance change in the mix does not pass for drift.
+    usual = max(sorted(kinds), key=lambda kind: kinds[kind].requests, default="")
+    first, last = thirds[usual, 0].metrics(), thirds[usual, 2].metrics()
+    for name in ("ttft", "tpot", "e2el"):
+        growth = _ratio(last[f"median_{name}_ms"], first[f"median_{name}_ms"])
+        metrics[f"{name}_drift_ratio"] = None if growth is None else growth - 1
+    for tally in kinds.values():
+        tally.header = Header(client=header.client, duration_s=metrics["duration"])
+    return Summary(
+        metrics,
+        windows=[
+            Window(start_s=number * width, end_s=(number + 1) * width, metrics=window.metrics())
+            for number, window in enumerate(windows)
+        ],
+        kinds={kind: kinds[kind].metrics() for kind in sorted(kinds) if kind},
+    )
+
+
+def _output_gaps(request: Request) -> tuple[int, int, Sequence[int]]:
+    """Which chunk is the first with output, when it came, and the gaps between output chunks from there."""
+    gaps = request.gaps_us
+    if not request.empty:
+        return 0, gaps[0], gaps[1:]
+    empty = set(request.empty)
+    full = [chunk for chunk in range(len(gaps)) if chunk not in empty]
+    # An empty chunk amid the output is a token with no text: half a character, or a special token. One that
+    # merely closes the stream is not, and nor is any once there are more chunks than tokens.
+    chunks: Sequence[int] = range(full[0], len(gaps) - (full[-1] == len(gaps) - 2))
+    if len(chunks) > (request.output_tokens or 0):
+        chunks = full
+    times = list(accumulate(gaps))
+    return full[0], times[full[0]], [times[later] - times[earlier] for earlier, later in pairwise(chunks)]
+
+
+class _Tally:
+    def __init__(self, header: Header, requests: Iterable[Request] = ()) -> None:
+        self.header = header
+        self.requests = self.completed = self.good = 0
+        self.input = self.output = self.cached = self.cache_reported = 0
+        self.starts, self.ends = array("q"), array("q")
+        self.samples = {name: array("d") for name in ("ttft", "first_chunk", "tpot", "e2el")}
+        self.first_answers, self.ttft_lags = array("d"), array("d")
+        self.itls: Counter[int] = Counter()
+        self.chunk_lags: Counter[int] = Counter()
+        for request in requests:
+            self.add(request)
+
+    def add(self, request: Request) -> None:
+        self.requests += 1
+        if request.sent_us is not None:
+            self.starts.append(request.sent_us if self.header.rate else request.start_us)
+            self.ends.append(request.end_us)
+        if request.error or len(request.empty) >= len(request.gaps_us):
+            return
+        tokens = request.output_tokens or 0
+        self.completed += 1
+        self.input += request.input_tokens or 0
+        self.output += tokens
+        if request.cached_tokens is not None:
+            self.cached += request.cached_tokens
+            self.cache_reported += 1
+        first, ttft, gaps = _output_gaps(request)
+        tpot = sum(gaps) / (tokens - 1) if tokens > 1 else None
+        self.samples["ttft"].append(ttft)
+        self.samples["first_chunk"].append(request.gaps_us[0])
+        self.samples["e2el"].append(request.end_us - request.start_us)
+        if tpot is not None:
+            self.samples["tpot"].append(tpot)
+        if request.first_answer is not None:
+            self.first_answers.append(sum(request.gaps_us[: request.first_answer + 1]))
+        self.itls.update(gaps)
+        # In a closed loop a late start costs concurrency, not latency.
+        self.ttft_lags.append(request.lags_us.get(first, 0) + (request.late_us if self.header.rate else 0))
+        self.chunk_lags.update(request.lags_us.values())
+        self.chunk_lags[0] += len(request.gaps_us) - len(request.lags_us)
+        if self.header.objective:
+            self.good += _within(self.header.objective, ttft, tpot)
+
+    def metrics(self) -> Metrics:
+        header = self.header
+        duration = header.duration_s or (max(self.ends, default=0) - min(self.starts, default=0)) / 1e6
+        cached = self.cached if self.cache_reported else header.counted_cached
+        metrics: Metrics = {
+            "completed": self.completed,
+            "failed": self.requests - self.completed,
+            "duration": duration,
+            "total_input_tokens": self.input,
+            "total_output_tokens": self.output,
+            "request_throughput": _ratio(self.completed, duration),
+            "request_goodput": _ratio(self.good, duration) if header.objective else None,
+            "output_throughput": _ratio(self.output, duration),
+            "total_token_throughput": _ratio(self.input + self.output, duration),
+            "max_concurrent_requests": self._peak(),
+            "cached_ratio": _ratio(cached, self.input),
+            "p95_client_lag_ms": self._lag(),
+        }
+        percentiles = sorted({*PERCENTILES, header.objective.percentile if header.objective else 95})
+        for name, values in self.samples.items():
+            metrics |= _describe(name, Distribution.of(values), percentiles)
+        if self.first_answers:
+            metrics |= _describe("first_answer", Distribution.of(self.first_answers), percentiles)
+        return metrics | _describe("itl", Distribution(self.itls), percentiles)
+
+    def _peak(self) -> int:
+        ends = sorted(self.ends)
+        begun = enumerate(sorted(self.starts), 1)
+        return max((number - bisect_right(ends, start) for number, start in begun), default=0)
+
+    def _lag(self) -> float | None:
+        if self.header.client != "dayzero" or not self.completed:
+            return None
+        lags = Distribution.of(self.ttft_lags), Distribution(self.chunk_lags)
+        return max(each.percentile(95) for each in lags) / 1e3
+
+
+def _within(goal: Objective, ttft_us: float, tpot_us: float | None) -> bool:
+    limits = (goal.ttft_ms, ttft_us), (goal.tpot_ms, tpot_us)
+    return all(limit is None or value is None or value <= limit * 1e3 for limit, value in limits)
+
+
+def _describe(name: str, micros: Distribution, percentiles: Sequence[float]) -> Metrics:
+    labels = ["mean", "median", "std", *(f"p{percent:g}" for percent in percentiles)]
+    if not micros:
+        return {f"{label}_{name}_ms": None for label in labels}
+    values = [micros.mean(), micros.percentile(50), micros.std(), *map(micros.percentile, percentiles)]
+    return {f"{label}_{name}_ms": value / 1e3 for label, value in zip(labels, values, strict=True)}
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None

@@ -1,0 +1,129 @@
+"""The raw times of a round: gzipped JSON lines, a header and then one line per request.
+
+    requests.jsonl.gz    the measured requests
+    step3.jsonl.gz       instead of that, one step of an SLO search
+    warmup1.jsonl.gz     requests that are not counted
+
+Times are whole microseconds from the header's `started_at`, on a clock that never steps.
+"""
+
+import gzip
+import shutil
+import zlib
+from collections.abc import Iterator
+from itertools import count, islice, takewhile
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from dayzero.errors import DayzeroError
+from dayzero.records.base import FORMAT_VERSION, DamagedRecord
+
+T = TypeVar("T")
+
+SUFFIX = ".jsonl.gz"
+MEASURED = f"requests{SUFFIX}"
+
+
+class Objective(msgspec.Struct, frozen=True):
+    percentile: float
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+
+
+class Header(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    started_at: float = 0
+    client: str = "dayzero"
+    concurrency: int | None = None
+    rate: float | None = None
+    soak_s: float | None = None
+    objective: Objective | None = None
+    duration_s: float | None = None
+    """As another client stated it. Ours is from the first request to the end of the last."""
+    counted_cached: int | None = None
+    """Cached prompt tokens by the server's own counters, for a server whose usage leaves them out."""
+    given_up: str = ""
+    """Why the remaining requests were not sent."""
+
+
+class Request(msgspec.Struct, omit_defaults=True, gc=False):
+    index: int
+    start_us: int
+    """What its latencies count from: the time that it was scheduled for, or else sent."""
+    end_us: int
+    sent_us: int | None = None
+    kind: str = ""
+    """Its name in a soak's mix."""
+    late_us: int = 0
+    """How long after its time had come, and a slot was free, the client got to it."""
+    error: str = ""
+    status: int = 0
+    resent: bool = False
+    finish: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    gaps_us: list[int] = []
+    """For each chunk, the time since the one before; for the first, since `start_us`."""
+    empty: list[int] = []
+    """The chunks that carried no output."""
+    first_answer: int | None = None
+    """For chat, the first chunk with content, as opposed to reasoning."""
+    lags_us: dict[int, int] = {}
+    """For the chunks that the client may have seen late, by how much at most."""
+
+
+def step_file(folder: Path, number: int) -> Path:
+    return folder / f"step{number}{SUFFIX}"
+
+
+def step_files(folder: Path) -> list[Path]:
+    return list(takewhile(Path.exists, (step_file(folder, number) for number in count(1))))
+
+
+class Writer:
+    """Appends plain lines while the load runs, which is cheap and survives a crash, and compresses after."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self._plain = path.with_suffix("").open("w+b")
+
+    def add(self, request: Request) -> None:
+        self._plain.write(msgspec.json.encode(request) + b"\n")
+
+    def flush(self) -> None:
+        self._plain.flush()
+
+    def close(self, header: Header) -> None:
+        with self._plain, gzip.GzipFile(self.path, "wb", compresslevel=3, mtime=0) as packed:
+            packed.write(msgspec.json.encode(header) + b"\n")
+            self._plain.seek(0)
+            shutil.copyfileobj(self._plain, packed)
+        self.path.with_suffix("").unlink()
+
+
+def read_header(path: Path) -> Header:
+    header = next(_decode(path, msgspec.json.Decoder(Header), 0), None)
+    if header is None:
+        raise DamagedRecord(f"{path} is damaged: it is empty")
+    if header.format_version > FORMAT_VERSION:
+        raise DayzeroError(f"{path} has format version {header.format_version}; upgrade dayzero to read it")
+    return header
+
+
+def read_requests(path: Path) -> Iterator[Request]:
+    """In the order in which they ended, one in memory at a time."""
+    return _decode(path, msgspec.json.Decoder(Request), 1)
+
+
+def _decode(path: Path, decoder: msgspec.json.Decoder[T], skip: int) -> Iterator[T]:
+    try:
+        with gzip.open(path) as lines:
+            yield from map(decoder.decode, islice(lines, skip, None))
+    except FileNotFoundError:
+        raise DamagedRecord(f"{path} is missing") from None
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise DamagedRecord(f"{path} is damaged: {error}") from None
