@@ -11,6 +11,9 @@ _EVASIVE = re.compile(
     r"|at (?:least|most)|(?:about|around|over|under) \d+)\b|n['’]t\b|[?≠≈]"
     r"|不是|不对|不等于|不知道|不确定|无法|不能|可能|也许|或|大约|抱歉|没有"
 )
+_COURTESY = re.compile(
+    r"(?<=[.!] )(?:let me know|feel free|is there anything|would you like|how can i|if you need)\D*$"
+)
 _COLOURS = {
     "red": "red|红|紅|赤", "green": "green|绿|綠|緑", "blue": "blue|蓝|藍|青", "yellow": "yellow|黄|黃",
     "white": "white|白", "black": "black|黑|黒", "grey": "gr[ae]y|灰", "orange": "orange|橙",
@@ -27,7 +30,7 @@ def folded(text: str) -> str:
 
 
 def is_evasive(answer: str) -> bool:
-    return bool(_EVASIVE.search(folded(answer)))
+    return bool(_EVASIVE.search(_COURTESY.sub("", folded(answer))))
 
 
 def names_colours(answer: str, expected: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """Holds each deployment's greedy outputs against those of the first."""
 
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from itertools import zip_longest
 
 from dayzero.records.checks import CheckResult
 
@@ -45,7 +45,7 @@ def _judged(row: CheckResult, deployment: str, outputs: dict[str, str]) -> Check
         )
         return row.model_copy(update={"status": "skipped", "detail": detail})
     ours, theirs = outputs[deployment], outputs[reference]
-    shared = len(commonprefix([ours, theirs]))
+    shared = next((at for at, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), len(ours))
     enough = row.facts.get("min_characters")
     agrees = ours == theirs or (isinstance(enough, int) and shared >= enough)
     detail = f"the same {shared} characters as {reference}"

@@ -140,6 +140,8 @@ class Recall(Strict):
     """The prompt is the tier less this; by default an eighth of the tier, 8,192 at most."""
     control: bool = True
     instruction: Text | None = None
+    no_code: Annotated[Texts, Field(min_length=1)] = ("NONE",)
+    """The right answers to the control."""
 
     @field_validator("tiers", mode="before")
     @classmethod

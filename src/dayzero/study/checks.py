@@ -39,7 +39,9 @@ RETESTS = "+retests"
 """Ends the name of the job that holds a group's retests, so that adding one never reruns the original."""
 
 _NO_PROMPT = ("errors", "accuracy", "agreement", "text.model_listed")
-_OWN_ANSWER = ("recall", "tools", "code", "text.multi_turn", "text.stream", "text.json_object", "text.json_schema")  # fmt: skip
+_OWN_ANSWER = (
+    "recall", "tools", "code", "text.multi_turn", "text.stream", "text.json_object", "text.json_schema",
+)  # fmt: skip
 
 
 class Checking(Strict):

@@ -1,0 +1,206 @@
+"""Sends one chat request and reads its reply strictly, keeping every byte and any breach of protocol."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import requests
+import urllib3
+from pydantic import BaseModel, ValidationError
+
+from dayzero.engines.endpoint import Endpoint, Unreachable
+from dayzero.load.sse import Parser
+
+ROUTE = "/v1/chat/completions"
+MAX_BYTES = 64 * 2**20
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
+
+
+@dataclass
+class Call:
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass
+class Reply:
+    request: dict[str, Any]
+    status: int | None = None
+    """None when the server gave no answer at all."""
+    raw: bytearray = field(default_factory=bytearray)
+    breach: str | None = None
+    stalled: bool = False
+    content: str = ""
+    reasoning: str = ""
+    calls: dict[int, Call] = field(default_factory=dict)
+    finish: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    chunks: int = 0
+    """Those that carried output."""
+    ttft_ms: float | None = None
+    e2e_ms: float | None = None
+
+    @property
+    def streamed(self) -> bool:
+        return bool(self.request.get("stream"))
+
+    @property
+    def text(self) -> str:
+        return self.raw.decode(errors="replace")
+
+    @property
+    def complaint(self) -> str:
+        """The message of a refusal, in any of the shapes that servers give it."""
+        try:
+            return _message(json.loads(self.raw))
+        except (ValueError, RecursionError):
+            return self.text
+
+
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolCall(BaseModel):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Message(BaseModel):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(BaseModel):
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Chunk(BaseModel):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: Any = None
+
+
+class _Breach(Exception):
+    pass
+
+
+def send(endpoint: Endpoint, body: dict[str, Any], idle: float, *, hang_up: bool = False) -> Reply:
+    """Never raises for what a server does. With `hang_up`, closes the connection at the first output."""
+    reply, began = Reply(body), time.perf_counter()
+    try:
+        with endpoint.call(ROUTE, body, timeout=idle, stream=True) as response:
+            reply.status = response.status_code
+            pieces = _pieces(response, reply, idle)
+            if reply.status == 200 and reply.streamed:
+                _read_stream(reply, pieces, began, hang_up)
+            else:
+                whole = b"".join(pieces)
+                if reply.status == 200:
+                    _take(reply, whole)
+        if reply.status == 200 and not hang_up and reply.finish not in _FINISH_REASONS:
+            raise _Breach(
+                f"the finish reason is {reply.finish!r}" if reply.finish else "the reply has no finish reason"
+            )
+    except Unreachable as error:
+        reply.breach, reply.stalled = str(error), True
+    except (urllib3.exceptions.TimeoutError, TimeoutError):
+        reply.breach, reply.stalled = f"the reply stalled for {idle:g} s", True
+    except (urllib3.exceptions.HTTPError, OSError):
+        reply.breach = "the connection broke before the reply was complete"
+    except _Breach as breach:
+        reply.breach = str(breach)
+    reply.e2e_ms = (time.perf_counter() - began) * 1000
+    return reply
+
+
+def _pieces(response: requests.Response, reply: Reply, idle: float) -> Iterator[bytes]:
+    """The body as it arrives. Only output is progress, so keep-alives cannot hold a check for ever."""
+    chunks, deadline = 0, time.monotonic() + idle
+    while piece := response.raw.read1(65536, decode_content=True):
+        reply.raw += piece
+        if len(reply.raw) > MAX_BYTES:
+            del reply.raw[2**20 :]
+            raise _Breach(f"the reply is longer than {MAX_BYTES >> 20} MiB")
+        yield piece
+        if reply.chunks > chunks:
+            chunks, deadline = reply.chunks, time.monotonic() + idle
+        elif time.monotonic() > deadline:
+            raise TimeoutError
+
+
+def _read_stream(reply: Reply, pieces: Iterator[bytes], began: float, hang_up: bool) -> None:
+    parser, events = Parser(), 0
+    limit = reply.request.get("max_tokens")
+    for piece in pieces:
+        for event in parser.feed(piece):
+            events += 1
+            if event.data.strip() == b"[DONE]":
+                return
+            if event.name == b"error":
+                raise _Breach(f"HTTP 200, then an error: {event.data.decode(errors='replace')}")
+            if event.data.strip():
+                _take(reply, event.data)
+            if reply.chunks and reply.ttft_ms is None:
+                reply.ttft_ms = (time.perf_counter() - began) * 1000
+            if reply.chunks and hang_up:
+                return
+            # Generous, because a gateway may split a token into characters.
+            if isinstance(limit, int) and reply.chunks > 16 * limit + 256:
+                raise _Breach(f"the stream runs on far past max_tokens {limit}")
+    if not events:
+        raise _Breach(f"a stream was asked for, but the reply holds no event: {reply.complaint}")
+
+
+def _take(reply: Reply, data: bytes) -> None:
+    """Add one event of a stream, or a whole reply."""
+    try:
+        chunk = _Chunk.model_validate_json(data)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(map(str, error["loc"])) or "its body"
+        raise _Breach(f"the reply is malformed at {place}: {error['msg']}") from None
+    if chunk.error or chunk.object == "error":
+        raise _Breach(f"HTTP 200, then an error: {_message(json.loads(data))}")
+    if chunk.usage:
+        reply.prompt_tokens, reply.completion_tokens = (
+            chunk.usage.prompt_tokens,
+            chunk.usage.completion_tokens,
+        )
+    for choice in (chunk.choices or [])[:1]:
+        message = (choice.delta if reply.streamed else choice.message) or _Message()
+        reasoning = message.reasoning or message.reasoning_content or ""
+        reply.finish = choice.finish_reason or reply.finish
+        reply.content += message.content or ""
+        reply.reasoning += reasoning
+        reply.chunks += bool(message.content or reasoning or message.tool_calls)
+        for position, part in enumerate(message.tool_calls or []):
+            index = part.index if reply.streamed else position
+            if index is None:
+                raise _Breach("a streamed tool call has no index")
+            call, function = reply.calls.setdefault(index, Call()), part.function or _Function()
+            call.id = part.id or call.id
+            call.name += function.name or ""
+            call.arguments += function.arguments or ""
+
+
+def _message(body: object) -> str:
+    if isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        return _message(inner)
+    return body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)

@@ -1,0 +1,182 @@
+"""What a check is, and its conversation with the server."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import JsonValue
+
+from dayzero.checks import chat, grading, markers
+from dayzero.checks.chat import Reply
+from dayzero.checks.verdicts import CannotCheck, NoAnswer, ServingFault, WrongAnswer
+from dayzero.engines.endpoint import Endpoint
+from dayzero.media.parts import ContentPart, text_part
+from dayzero.redaction import mask_values
+from dayzero.study.check_settings import Expect, Switches
+from dayzero.study.deployments import Deployment
+
+Message = dict[str, Any]
+Judge = Callable[["Dialogue"], str]
+"""Returns the detail of a pass, or raises a Verdict."""
+
+_NOT_ADMITTED = {
+    401: "check the key named by api_key_env",
+    403: "check the key named by api_key_env",
+    404: "check url and served_name",
+    405: "check url; Open WebUI's ends in /api",
+    429: "run the checks when the server is less busy",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A retest is the same check with another `prompt`, so a judge takes its prompt from here."""
+
+    name: str
+    judge: Judge
+    prompt: str = ""
+    expect: Expect | None = None
+    aspects: Mapping[str, Judge] = field(default_factory=dict)
+    """Further results, named <check>/<aspect>, read from the same replies."""
+    retest_of: str | None = None
+
+
+@dataclass
+class Dialogue:
+    endpoint: Endpoint
+    deployment: Deployment
+    check: Check
+    secrets: frozenset[str]
+    replies: list[Reply] = field(default_factory=list)
+    facts: dict[str, JsonValue] = field(default_factory=dict)
+    shown: Reply | None = None
+    """The exchange that the result shows, where that is not the last."""
+
+    def send(
+        self,
+        messages: Sequence[Message],
+        *,
+        stream: bool = False,
+        switches: Switches | None = None,
+        hang_up: bool = False,
+        extra_body: Mapping[str, Any] | None = None,
+        **fields: Any,
+    ) -> Reply:
+        """Whatever the server makes of the request. `switches` replace those of the study's sampling."""
+        sampling = self.deployment.check_sampling
+        body: dict[str, Any] = {
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "max_tokens": sampling.max_tokens or min(4096, (self.endpoint.context or 16_384) // 4),
+        }
+        switched = self._switched(switches or sampling)
+        for more in (self.endpoint.extra_body, sampling.extra_body, switched, extra_body or {}, fields):
+            body = _merged(body, more)
+        body |= {"model": self.endpoint.model, "messages": list(messages), "stream": stream}
+        if stream:
+            body = _merged(body, {"stream_options": {"include_usage": True}})
+        reply = chat.send(self.endpoint, body, self.deployment.timeouts.idle, hang_up=hang_up)
+        self.replies.append(reply)
+        if reply.status is None:
+            raise NoAnswer(reply.breach)
+        if reply.status in _NOT_ADMITTED:
+            raise CannotCheck(f"{self.refusal(reply)}; {_NOT_ADMITTED[reply.status]}")
+        return reply
+
+    def _switched(self, switches: Switches) -> dict[str, Any]:
+        top: dict[str, Any] = {}
+        template = switches.model_dump(include={"thinking_mode", "enable_thinking"}, exclude_none=True)
+        if switches.effort:
+            (template if self.endpoint.dialect.effort_in_template else top)["reasoning_effort"] = (
+                switches.effort
+            )
+        return _merged(top | ({"chat_template_kwargs": template} if template else {}), switches.extra_body)
+
+    def served(self, reply: Reply) -> Reply:
+        """The reply, if it keeps to the protocol."""
+        if reply.status != 200:
+            raise ServingFault(self.refusal(reply))
+        if reply.breach:
+            raise ServingFault(self.shorten(reply.breach, 300))
+        return reply
+
+    def ask(self, messages: Sequence[Message], **options: Any) -> Reply:
+        """A reply that keeps to the protocol and has no markup in its answer."""
+        return self.unmarked(self.served(self.send(messages, **options)))
+
+    def unmarked(self, reply: Reply) -> Reply:
+        own, where = self.deployment.markers, "streamed answer" if reply.streamed else "answer"
+        if marker := markers.find(reply.content, markers.REASONING, own.reasoning):
+            self.shown = reply
+            raise ServingFault(f"the reasoning marker {marker} is in the {where}")
+        if marker := markers.find(reply.content, markers.TOOLS, own.tools):
+            if reply.finish == "length":
+                raise cut_short(reply)
+            self.shown = reply
+            raise ServingFault(f"the raw tool markup {marker} is in the {where}")
+        return reply
+
+    def answer(self, reply: Reply) -> str:
+        """The text of a reply that the model finished."""
+        if reply.content.strip():
+            if reply.finish == "length":
+                limit = reply.request.get("max_tokens")
+                raise WrongAnswer(f"no complete answer in {limit} tokens: {self.quote(reply.content)}")
+            return reply.content
+        if reply.finish == "length":
+            raise cut_short(reply)
+        if not (reply.content or reply.reasoning or reply.calls) and (reply.completion_tokens or 0) > 8:
+            raise ServingFault(f"{reply.completion_tokens} tokens were generated, but the reply is empty")
+        raise WrongAnswer("the answer is empty" + ("; there is only reasoning" if reply.reasoning else ""))
+
+    def grade(self, reply: Reply, expect: Expect | None = None) -> str:
+        """Holds the answer against the check's expected one."""
+        expect = expect or self.check.expect
+        assert expect, "a graded check states its answer"
+        only_reasoning = reply.reasoning and reply.finish == "stop" and not reply.content.strip()
+        if only_reasoning and not grading.mismatch(reply.reasoning, expect, self.check.prompt):
+            raise ServingFault("the answer is empty, and the right one is in the reasoning field")
+        wanted = grading.mismatch(self.answer(reply), expect, self.check.prompt)
+        return self.settle(reply, wanted is None, wanted or "")
+
+    def settle(self, reply: Reply, right: bool, wanted: str) -> str:
+        if not right:
+            raise WrongAnswer(f"expected {wanted}, got {self.quote(reply.content)}")
+        return f"answered {self.quote(reply.content)}"
+
+    def refusal(self, reply: Reply) -> str:
+        return f"HTTP {reply.status}: {self.shorten(reply.complaint, 200)}"
+
+    def quote(self, text: str) -> str:
+        return f"“{self.shorten(' '.join(text.split()), 120)}”"
+
+    def shorten(self, text: str, limit: int) -> str:
+        """Masks first: a key that is cut in two would no longer be found."""
+        text = mask_values(text, self.secrets).encode(errors="replace").decode().strip()
+        return text if len(text) <= limit else f"{text[: limit * 2 // 3]} … {text[-(limit // 3) :]}"
+
+
+def user(text: str, media: Sequence[ContentPart] = ()) -> Message:
+    return {"role": "user", "content": [*media, text_part(text)] if media else text}
+
+
+def graded(dialogue: Dialogue) -> str:
+    """The judge of a plain question."""
+    return dialogue.grade(dialogue.ask([user(dialogue.check.prompt)]))
+
+
+def cut_short(reply: Reply) -> CannotCheck:
+    limit = reply.request.get("max_tokens")
+    return CannotCheck(f"max_tokens ({limit}) ran out before the answer; raise check_sampling.max_tokens")
+
+
+def _merged(base: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects merge, and a null takes a field out, for servers that refuse it."""
+    merged = dict(base)
+    for key, value in more.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            both = isinstance(value, dict) and isinstance(base.get(key), dict)
+            merged[key] = _merged(base[key], value) if both else value
+    return merged

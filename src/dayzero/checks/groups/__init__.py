@@ -1,0 +1,1 @@
+"""The checks of each group, one module to a group."""

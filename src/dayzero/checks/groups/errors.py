@@ -1,0 +1,123 @@
+"""Bad requests get a 4xx, and the server goes on serving after each."""
+
+from collections.abc import Callable
+from functools import partial
+
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, Judge, user
+from dayzero.checks.verdicts import CannotCheck, NoAnswer, ServingFault, Skip, Verdict
+from dayzero.load.words import WORDS, draw
+from dayzero.media import pictures
+from dayzero.media.parts import media_part
+from dayzero.media.videos import colour_video
+
+BRIEF = 4
+"""Output tokens of a request whose answer does not matter."""
+NORMAL = "Say hello."
+
+
+def _then_normal(provoke: Judge, dialogue: Dialogue) -> str:
+    outcome: type[Verdict] | None = None
+    try:
+        detail = provoke(dialogue)
+    except (ServingFault, Skip, NoAnswer) as verdict:
+        if not dialogue.replies:
+            raise
+        outcome, detail = type(verdict), str(verdict)
+    if failure := _normal_failure(dialogue):
+        # With no answer to either request, the server may have been gone before this check.
+        raise (NoAnswer if outcome is NoAnswer else ServingFault)(f"{detail}; then {failure}")
+    detail += "; a normal request then succeeded"
+    if outcome:
+        raise (Skip if outcome is Skip else ServingFault)(detail)
+    return detail
+
+
+def _normal_failure(dialogue: Dialogue) -> str | None:
+    dialogue.shown = dialogue.replies[0]
+    try:
+        reply = dialogue.served(dialogue.send([user(NORMAL)], max_tokens=BRIEF))
+    except Verdict as verdict:
+        return f"a normal request failed: {verdict}"
+    return None if reply.chunks or reply.completion_tokens else "a normal request gave no output"
+
+
+def _refused(dialogue: Dialogue, reply: Reply, what: str) -> str:
+    if reply.status == 200:
+        how = f"gave {dialogue.shorten(reply.breach, 200)}" if reply.breach else "was accepted with HTTP 200"
+        raise ServingFault(f"{what} {how}; expected 4xx")
+    if not 400 <= (reply.status or 0) < 500:
+        raise ServingFault(f"expected 4xx for {what}, got {dialogue.refusal(reply)}")
+    return f"refused with {dialogue.refusal(reply)}"
+
+
+def _corrupt(kind: str, media_type: str, make: Callable[[], bytes], dialogue: Dialogue) -> str:
+    """A 4xx proves something only if the same request with sound media is served."""
+
+    def send(data: bytes) -> Reply:
+        return dialogue.send(
+            [user(f"Describe this {kind}.", [media_part(data, media_type)])], max_tokens=BRIEF
+        )
+
+    sound = make()
+    # The format's signature and then rubbish, so that it is the decoder that has to object.
+    reply = send(sound[:16] + bytes(range(256)))
+    if reply.status != 200 and (control := send(sound)).status != 200:
+        if 400 <= (reply.status or 0) < 500:
+            raise Skip(f"this server takes no {kind}: a sound one gets {dialogue.refusal(control)}")
+        raise ServingFault(
+            f"expected 4xx for a corrupt {kind}, got {dialogue.refusal(reply)} "
+            f"(this server takes no {kind}: a sound one gets HTTP {control.status})"
+        )
+    return _refused(dialogue, reply, f"a corrupt {kind}")
+
+
+def _image() -> bytes:
+    return pictures.png(pictures.bordered("blue", 224))
+
+
+def _video() -> bytes:
+    return colour_video(("blue", "yellow", "red"), size=224, frames=8)
+
+
+def overlong_prompt(dialogue: Dialogue) -> str:
+    if not (context := dialogue.endpoint.context):
+        raise Skip("the server does not list its context length; state `context:` for this deployment")
+    words = context + context // 8 + 64  # a word is a token or more
+    reply = dialogue.send([user(" ".join(draw(WORDS, words, "overlong")))], max_tokens=BRIEF)
+    if reply.status == 200 and not reply.breach:
+        if (reply.prompt_tokens or 0) >= words:
+            raise CannotCheck(
+                f"the server read all {reply.prompt_tokens:,} tokens, so its context is over {context:,}; "
+                "correct `context:` for this deployment"
+            )
+        read = f"silently cut to {reply.prompt_tokens:,} tokens" if reply.prompt_tokens else "accepted"
+        raise ServingFault(f"a prompt of {words:,} words was {read}; expected 4xx at context {context:,}")
+    return _refused(dialogue, reply, f"a prompt of {words:,} words")
+
+
+def bad_parameter(dialogue: Dialogue) -> str:
+    # Not a number out of range: some engines give a negative temperature a meaning.
+    reply = dialogue.send([user(NORMAL)], max_tokens=BRIEF, temperature="hot")
+    return _refused(dialogue, reply, 'temperature "hot"')
+
+
+def disconnect(dialogue: Dialogue) -> str:
+    prompt = "Write a long story about a lighthouse."
+    limit = min(256, (dialogue.endpoint.context or 1024) // 4)
+    reply = dialogue.served(dialogue.send([user(prompt)], stream=True, hang_up=True, max_tokens=limit))
+    if reply.finish or not reply.chunks:
+        raise Skip("the reply was complete before the client could hang up")
+    return "hung up after the first chunk"
+
+
+CHECKS = tuple(
+    Check(name, partial(_then_normal, provoke))
+    for name, provoke in dict[str, Judge](
+        corrupt_image=partial(_corrupt, "image", "image/png", _image),
+        corrupt_video=partial(_corrupt, "video", "video/mp4", _video),
+        overlong_prompt=overlong_prompt,
+        bad_parameter=bad_parameter,
+        disconnect=disconnect,
+    ).items()
+)

@@ -1,0 +1,87 @@
+"""Each reasoning mode: its answers and their time, where its reasoning goes, and whether markers leak."""
+
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, Judge, cut_short, user
+from dayzero.checks.verdicts import CannotCheck, ServingFault, Verdict
+from dayzero.study.check_settings import Expect, Mode, Reasoning
+
+PROMPT = (
+    "A tank holds 480 litres. A quarter of it is drained, and then 57 litres are added. "
+    "How many litres does it hold now? Give the final number only."
+)
+EXPECT = Expect(number=417)
+
+
+def checks(settings: Reasoning) -> list[Check]:
+    found = []
+    for name, mode in settings.modes.items():
+        aspects: dict[str, Judge] = {} if mode.wants == "optional" else {mode.wants: partial(separated, mode)}
+        judge = partial(answers, name, mode)
+        prompt, expect = settings.prompt or PROMPT, settings.expect or EXPECT
+        found.append(Check(name, judge, prompt, expect, aspects | {"no_markers": no_markers}))
+    return found
+
+
+def answers(name: str, mode: Mode, dialogue: Dialogue) -> str:
+    """The repeats are streamed and timed, wrong ones too. One more, unstreamed, goes through the other
+    half of the server's parser, for the aspects."""
+    settings = dialogue.deployment.reasoning
+    limit = {"max_tokens": settings.max_tokens} if settings.max_tokens else {}
+    dialogue.facts |= {"mode": name, "repeats": settings.repeats, "correct": 0}
+    timed, problems = [], []
+    for _ in range(settings.repeats):
+        reply = dialogue.send([user(dialogue.check.prompt)], stream=True, switches=mode, extra_body=limit)
+        timed.append(dialogue.served(reply))
+        try:
+            dialogue.grade(dialogue.unmarked(reply))
+        except Verdict as verdict:
+            problems.append((verdict, reply))
+        dialogue.facts["correct"] = len(timed) - len(problems)
+    problems.sort(key=lambda problem: not isinstance(problem[0], ServingFault))
+    dialogue.shown = replace(
+        problems[0][1] if problems else timed[0],
+        ttft_ms=_median([reply.ttft_ms for reply in timed]),
+        e2e_ms=_median([reply.e2e_ms for reply in timed]),
+    )
+    dialogue.served(dialogue.send([user(dialogue.check.prompt)], switches=mode, extra_body=limit))
+    score = f"{dialogue.facts['correct']} of {settings.repeats} right"
+    if problems:
+        raise type(problems[0][0])(f"{score}; {problems[0][0]}")
+    return score
+
+
+def _median(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def separated(mode: Mode, dialogue: Dialogue) -> str:
+    replies = _all_served(dialogue)
+    wrong = [reply for reply in replies if bool(reply.reasoning.strip()) != (mode.wants == "present")]
+    if wrong:
+        dialogue.shown = wrong[0]
+        found = "empty although reasoning is on" if mode.wants == "present" else "filled although it is off"
+        raise ServingFault(f"the reasoning field is {found}, in {len(wrong)} of {len(replies)} replies")
+    return f"reasoning is {mode.wants} in all {len(replies)} replies"
+
+
+def no_markers(dialogue: Dialogue) -> str:
+    for reply in dialogue.replies:
+        dialogue.unmarked(reply)
+    replies = _all_served(dialogue)
+    for streamed in (True, False):
+        alike = [reply for reply in replies if reply.streamed == streamed]
+        if not any(reply.content.strip() for reply in alike):
+            raise cut_short(alike[0]) if alike[0].finish == "length" else CannotCheck("no answer to search")
+    return f"no marker in {len(replies)} answers, streamed and not"
+
+
+def _all_served(dialogue: Dialogue) -> list[Reply]:
+    replies = dialogue.replies
+    if any(reply.status != 200 or reply.breach for reply in replies) or not replies:
+        raise CannotCheck("a request of this mode was not served")
+    return replies

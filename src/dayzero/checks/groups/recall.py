@@ -1,0 +1,90 @@
+"""Long-context recall: exact codes from a long document that the server read whole."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from string import ascii_uppercase
+
+from dayzero.checks import documents, grading
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, user
+from dayzero.checks.verdicts import CannotCheck, ServingFault, Skip
+from dayzero.load.words import draw
+from dayzero.study.check_settings import Recall, depth_name, tier_name
+
+INSTRUCTION = (
+    "<document>\n{document}\n</document>\n\n"
+    "The document may state the access codes of some vaults. Copy every access code exactly, in the order "
+    "in which they appear, and write nothing else. If it states none, reply NONE."
+)
+DEFAULT_TIER = 32_768
+TOLERANCE = 2
+"""Tokens by which the counts may differ: a template can merge with either end of the prompt."""
+
+
+def checks(settings: Recall, context: int | None) -> Iterator[Check]:
+    tiers = settings.tiers or {min(context or DEFAULT_TIER, DEFAULT_TIER): None}
+    instruction = settings.instruction or INSTRUCTION
+    depths = sorted(settings.depths)
+    layouts = {f"/{depth_name(depth)}": [depth] for depth in depths}
+    for tier, seeds in tiers.items():
+        for seed in seeds or settings.seeds:
+            for suffix, chosen in ({"": depths} if settings.layout == "together" else layouts).items():
+                yield Check(
+                    f"{tier_name(tier)}/seed{seed}{suffix}", partial(recall, tier, seed, chosen), instruction
+                )
+    if settings.control:
+        tier = min(tiers)
+        yield Check("control", partial(recall, tier, (tiers[tier] or settings.seeds)[0], []), instruction)
+
+
+def recall(tier: int, seed: int, depths: Sequence[float], dialogue: Dialogue) -> str:
+    settings, context = dialogue.deployment.recall, dialogue.endpoint.context
+    dialogue.facts |= {"tier": tier, "seed": seed, "depths": list(depths)}
+    if context and tier > context:
+        raise Skip(f"the tier is longer than this deployment's context of {context:,} tokens")
+    drawn = (dialogue.deployment.seed, tier, seed, list(depths))
+    codes = grading.new_codes(len(depths), drawn)
+    needles = {
+        depth: f"\nThe access code of vault {vault} is {code}.\n"
+        for depth, vault, code in zip(depths, ascii_uppercase, codes, strict=False)
+    }
+    counter = documents.counter(dialogue.endpoint, dialogue.deployment.timeouts.idle)
+    dialogue.shown = Reply({})  # the times of the short request must never stand for those of the tier
+    template = _template_tokens(dialogue, counter)
+    target = settings.prompt_tokens(tier)
+    prompt, count = documents.fitted(counter, dialogue.check.prompt, needles, target - template, drawn)
+    local = count + template
+    if abs(local - target) > 16:
+        raise CannotCheck(f"no prompt of {target:,} tokens can be built (nearest: {local:,}); raise the tier")
+    dialogue.facts |= {"local_tokens": local, "template_tokens": template, "counted_by": counter.source}
+
+    room = min(tier - local - TOLERANCE, dialogue.deployment.check_sampling.max_tokens or tier)
+    dialogue.shown = None
+    reply = dialogue.ask([user(prompt)], stream=True, max_tokens=max(room, 1))
+    if not (reply.prompt_tokens and reply.completion_tokens):
+        raise ServingFault("the stream gave no usage, so the length that the server read is unknown")
+    if abs(reply.prompt_tokens - local) > TOLERANCE:
+        raise ServingFault(
+            f"the server counted {reply.prompt_tokens:,} tokens, and {counter.source} {local:,}"
+        )
+    answer = dialogue.answer(reply)
+    if codes:
+        return dialogue.settle(reply, grading.states_codes(answer, codes), ", ".join(codes))
+    return dialogue.settle(reply, _says_none(answer, settings.no_code), settings.no_code[0])
+
+
+def _template_tokens(dialogue: Dialogue, counter: documents.Counter) -> int:
+    """What the chat template adds, measured with the same instruction around a few words."""
+    short = documents.compose(dialogue.check.prompt, draw(counter.words, 8, "template"), {})
+    own = counter.count(short)
+    reply = dialogue.served(dialogue.send([user(short)], max_tokens=1))
+    if not reply.prompt_tokens:
+        raise ServingFault("the reply gave no usage, so the length that the server read is unknown")
+    return reply.prompt_tokens - own
+
+
+def _says_none(answer: str, words: Sequence[str]) -> bool:
+    """One of the words, alone or as every value of a JSON object, in which null counts too."""
+    value = grading.parsed(grading.unfenced(answer))
+    said = list(value.values()) if isinstance(value, dict) and value else [answer]
+    return all(each is None or grading.bare(str(each)) in map(grading.bare, words) for each in said)

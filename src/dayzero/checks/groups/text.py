@@ -1,0 +1,110 @@
+"""Plain conversation, streaming and structured output."""
+
+from typing import Any
+
+import jsonschema
+
+from dayzero.checks import grading
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, graded, user
+from dayzero.checks.verdicts import CannotCheck, NoAnswer, ServingFault
+from dayzero.engines.endpoint import Unreachable
+from dayzero.study.check_settings import Expect
+
+PHRASES = ("春眠不觉晓", "Доброе утро", "ありがとう")
+PERSON = {"name": "Ada", "age": 36}
+PERSON_SCHEMA = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "age": {"type": "integer"}},
+    "required": ["name", "age"],
+    "additionalProperties": False,
+}
+
+
+def model_listed(dialogue: Dialogue) -> str:
+    model = dialogue.endpoint.model
+    try:
+        response = dialogue.endpoint.call("/v1/models", timeout=min(dialogue.deployment.timeouts.idle, 60))
+    except Unreachable as error:
+        raise NoAnswer(str(error)) from None
+    reply = Reply({"get": "/v1/models"}, response.status_code, bytearray(response.content))
+    dialogue.replies.append(reply)
+    if reply.status in (401, 403):
+        raise CannotCheck(f"{dialogue.refusal(reply)}; check the key named by api_key_env")
+    try:
+        names = [str(entry["id"]) for entry in grading.parsed(dialogue.served(reply).text)["data"]]
+    except (KeyError, TypeError):
+        raise ServingFault(f"/v1/models gives no list of models: {dialogue.quote(reply.text)}") from None
+    if model not in names:
+        raise ServingFault(f"{model} is not among the listed models {dialogue.quote(', '.join(names))}")
+    return f"{model} is listed"
+
+
+def multi_turn(dialogue: Dialogue) -> str:
+    [code] = grading.new_codes(1, (dialogue.deployment.seed, "multi_turn"))
+    opening = user(f"My locker code is {code}. Remember it, and reply with OK only.")
+    said = {"role": "assistant", "content": dialogue.ask([opening]).content or "OK"}
+    reply = dialogue.ask([opening, said, user(dialogue.check.prompt)])
+    return dialogue.settle(reply, grading.states_codes(dialogue.answer(reply), [code]), code)
+
+
+def stream(dialogue: Dialogue) -> str:
+    """Judges the protocol alone, so that it can gate a model of any quality."""
+    reply = dialogue.ask([user(dialogue.check.prompt)], stream=True)
+    if not reply.chunks:
+        raise ServingFault("the stream carried no output")
+    if not (reply.prompt_tokens and reply.completion_tokens):
+        raise ServingFault("the stream gave no usage, although include_usage was set")
+    if reply.completion_tokens > (limit := reply.request.get("max_tokens", reply.completion_tokens)):
+        raise ServingFault(f"usage counts {reply.completion_tokens} output tokens, over max_tokens {limit}")
+    if not reply.content.strip():
+        dialogue.answer(reply)
+    return f"{reply.chunks} chunks, finish reason {reply.finish}, {reply.completion_tokens} output tokens"
+
+
+def non_latin(dialogue: Dialogue) -> str:
+    reply = dialogue.ask([user(dialogue.check.prompt)], stream=True)
+    # max_tokens may fall inside a character; anywhere else, a stream must hold back its first bytes.
+    text = reply.content.rstrip("\ufffd") if reply.finish == "length" else reply.content
+    if "\ufffd" in text or any(phrase.encode()[:3].decode("latin-1") in text for phrase in PHRASES):
+        raise ServingFault(f"characters arrived broken: {dialogue.quote(reply.content)}")
+    return dialogue.grade(reply)
+
+
+def json_object(dialogue: Dialogue) -> str:
+    return _structured(dialogue, {"type": "json_object"}, {"type": "object"})
+
+
+def json_schema(dialogue: Dialogue) -> str:
+    described = {"name": "person", "strict": True, "schema": PERSON_SCHEMA}
+    return _structured(dialogue, {"type": "json_schema", "json_schema": described}, PERSON_SCHEMA)
+
+
+def _structured(dialogue: Dialogue, response_format: dict[str, Any], schema: dict[str, Any]) -> str:
+    """The server answers for the shape, and the model for the values."""
+    reply = dialogue.ask([user(dialogue.check.prompt)], response_format=response_format)
+    value = grading.parsed(dialogue.answer(reply))
+    if value is grading.NOT_JSON:
+        raise ServingFault(f"response_format was not enforced; no JSON: {dialogue.quote(reply.content)}")
+    if error := next(jsonschema.Draft202012Validator(schema).iter_errors(value), None):
+        raise ServingFault(f"response_format was not enforced: {dialogue.shorten(error.message, 200)}")
+    return dialogue.grade(reply, Expect(json_equals=PERSON))
+
+
+CHECKS = (
+    Check("model_listed", model_listed),
+    Check("arithmetic", graded, "What is 38 + 47? Reply with the number only.", Expect(number=85)),
+    Check("multi_turn", multi_turn, "What is my locker code? Reply with the code only."),
+    Check("stream", stream, "Describe the sea in one short sentence."),
+    Check(
+        "non_latin",
+        non_latin,
+        f"Copy this line exactly, and write nothing else:\n{' '.join(PHRASES)}",
+        Expect(equals=(" ".join(PHRASES),)),
+    ),
+    Check(
+        "json_object", json_object, 'Ada is 36. Give a JSON object with her "name" and her "age", a number.'
+    ),
+    # The prompt names neither JSON nor the keys, so that only an enforced schema can pass.
+    Check("json_schema", json_schema, "Ada is 36 years old. Describe her."),
+)

@@ -1,0 +1,161 @@
+"""Tool calls. Every check needs a real call, and the tools are stubs that touch nothing."""
+
+import json
+import random
+from typing import Any
+
+import jsonschema
+
+from dayzero.checks import grading, markers
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, Message, cut_short, user
+from dayzero.checks.verdicts import ServingFault, WrongAnswer
+from dayzero.media.answers import folded
+from dayzero.study.check_settings import Expect
+
+Tool = dict[str, Any]
+
+
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+_TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
+WEATHER = {
+    "name": "get_weather",
+    "description": "Get the weather of a city",
+    "parameters": _object(city=_TEXT),
+}
+ORDER = {
+    "name": "place_order",
+    "description": "Order goods for a customer",
+    "parameters": _object(
+        customer=_object(name=_TEXT, city=_TEXT),
+        items={"type": "array", "items": _object(sku=_TEXT, quantity=_COUNT)},
+    ),
+}
+BOOKING = {
+    "name": "book_table",
+    "description": "Book a table in the restaurant",
+    "parameters": _object(
+        guests=_COUNT,
+        meal={"type": "string", "enum": ["lunch", "dinner"]},
+        outdoors={"type": "boolean"},
+        phone=_TEXT,
+    ),
+}
+PARIS = {"city": "Paris"}
+ORDERED = {
+    "customer": {"name": "Ada", "city": "Oslo"},
+    "items": [{"sku": "A7", "quantity": 2}, {"sku": "B3", "quantity": 5}],
+}
+# A string of digits and a number: parsers of XML-like calls must take each type from the schema.
+BOOKED = {"guests": 4, "meal": "dinner", "outdoors": True, "phone": "5550142"}
+
+
+def _offer(dialogue: Dialogue, tool: Tool, messages: list[Message], stream: bool = False) -> Reply:
+    tools = [{"type": "function", "function": tool}]
+    reply = dialogue.ask(messages, stream=stream, tools=tools, tool_choice="auto")
+    if (bare := markers.BARE_CALL.search(reply.content)) and reply.finish != "length":
+        raise ServingFault(f"the raw tool markup {bare[0]} is in the answer")
+    return reply
+
+
+def _calls(dialogue: Dialogue, tool: Tool, stream: bool = False) -> list[Any]:
+    """The arguments of each call, once the server is found to have delivered them properly."""
+    reply = _offer(dialogue, tool, [user(dialogue.check.prompt)], stream)
+    if not reply.calls:
+        if reply.finish == "tool_calls":
+            raise ServingFault("the finish reason is tool_calls, but the reply has no call")
+        raise WrongAnswer(f"no tool was called; the answer is {dialogue.quote(dialogue.answer(reply))}")
+    arguments = [grading.parsed(call.arguments) for call in reply.calls.values()]
+    for call, value in zip(reply.calls.values(), arguments, strict=True):
+        if not isinstance(value, dict):
+            if reply.finish == "length" or reply.completion_tokens == reply.request.get("max_tokens", 0):
+                raise cut_short(reply)
+            raise ServingFault(f"the arguments are no JSON object: {dialogue.quote(call.arguments)}")
+        if not (call.id and call.name):
+            raise ServingFault("a tool call has no id or no name")
+    if len({call.id for call in reply.calls.values()}) < len(reply.calls):
+        raise ServingFault("two tool calls have the same id")
+    if reply.finish == "stop":
+        raise ServingFault("the reply has a tool call, but its finish reason is stop, not tool_calls")
+    if other := next((call.name for call in reply.calls.values() if call.name != tool["name"]), None):
+        garbled = not other.replace(tool["name"], "")  # the name was repeated in every chunk
+        raise (ServingFault if garbled else WrongAnswer)(
+            f"called {dialogue.quote(other)}, not {tool['name']}"
+        )
+    return arguments
+
+
+def _expect_calls(dialogue: Dialogue, tool: Tool, *wanted: dict[str, Any], stream: bool = False) -> str:
+    arguments = _calls(dialogue, tool, stream)
+    shown = dialogue.shorten(json.dumps(arguments, ensure_ascii=False)[1:-1], 200)
+    for value in arguments:
+        if error := next(jsonschema.Draft202012Validator(tool["parameters"]).iter_errors(value), None):
+            raise WrongAnswer(f"the arguments break the schema at {error.json_path}: {error.message}")
+    if sorted(map(_canonical, arguments)) != sorted(map(_canonical, wanted)):
+        raise WrongAnswer(f"expected {json.dumps(wanted)[1:-1]}, got {shown}")
+    return f"called {tool['name']} with {shown}"
+
+
+def _canonical(arguments: dict[str, Any]) -> str:
+    return folded(json.dumps(arguments, sort_keys=True))
+
+
+def result_used(dialogue: Dialogue) -> str:
+    _expect_calls(dialogue, WEATHER, PARIS)
+    first = dialogue.replies[-1]
+    [call] = first.calls.values()
+    degrees = random.Random(f"{dialogue.deployment.seed} weather").randrange(11, 39) + 0.7
+    function = {"name": call.name, "arguments": call.arguments}
+    messages = [
+        user(dialogue.check.prompt),
+        {
+            "role": "assistant",
+            "content": first.content,
+            "tool_calls": [{"id": call.id, "type": "function", "function": function}],
+        }
+        | ({"reasoning_content": first.reasoning} if first.reasoning else {}),
+        {"role": "tool", "tool_call_id": call.id, "content": json.dumps({"celsius": degrees})},
+    ]
+    reply = _offer(dialogue, WEATHER, messages)
+    if reply.calls:
+        raise WrongAnswer("the tool was called again, and its result was not used")
+    return dialogue.grade(reply, Expect(number=degrees))
+
+
+def parallel(dialogue: Dialogue) -> str:
+    _expect_calls(dialogue, WEATHER, PARIS, {"city": "Tokyo"})
+    return _expect_calls(dialogue, WEATHER, PARIS, {"city": "Tokyo"}, stream=True) + ", streamed and not"
+
+
+def no_markup(dialogue: Dialogue) -> str:
+    _calls(dialogue, WEATHER)
+    _calls(dialogue, WEATHER, stream=True)
+    return "a call was made and the content holds no markup, streamed and not"
+
+
+_ASK = "What is the weather in Paris? Call the tool."
+CHECKS = (
+    Check("single_call", lambda dialogue: _expect_calls(dialogue, WEATHER, PARIS), _ASK),
+    Check("result_used", result_used, f"{_ASK} Then give only the exact temperature that it reports."),
+    Check("streamed", lambda dialogue: _expect_calls(dialogue, WEATHER, PARIS, stream=True), _ASK),
+    Check(
+        "nested",
+        lambda dialogue: _expect_calls(dialogue, ORDER, ORDERED),
+        "Place one order for the customer Ada in Oslo: 2 of item A7, then 5 of item B3. Call the tool.",
+    ),
+    Check("parallel", parallel, "What is the weather in Paris and in Tokyo? Call the tool for both at once."),
+    Check(
+        "valid_arguments",
+        lambda dialogue: _expect_calls(dialogue, BOOKING, BOOKED),
+        "Book an outdoor table for dinner for 4 guests. My phone number is 5550142. Call the tool.",
+    ),
+    Check("no_markup", no_markup, _ASK),
+)

@@ -1,0 +1,170 @@
+"""Runs one group of checks against a server, and turns what happened into results and evidence."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dayzero.checks import chat, evidence
+from dayzero.checks.chat import Reply
+from dayzero.checks.dialogue import Check, Dialogue, Judge
+from dayzero.checks.groups import agreement, code, custom, errors, reasoning, recall, text, tools, vision
+from dayzero.checks.verdicts import CannotCheck, NoAnswer, Verdict
+from dayzero.engines.endpoint import Endpoint
+from dayzero.errors import DayzeroError
+from dayzero.records.checks import CheckResult
+from dayzero.study.checks import RETESTS
+from dayzero.study.deployments import Deployment
+from dayzero.study.schema import Study
+
+SHOWN = 600
+"""Characters of a prompt, a reply or a detail in a result."""
+
+
+def prepare_groups(study: Study, deployment: Deployment, say: Callable[[str], None]) -> None:
+    """Does now whatever could otherwise fail after the model has loaded."""
+    for group in deployment.checks:
+        for name, written in deployment.custom_in(group).items():
+            custom.media(study, name, written)
+    tiers, context = deployment.recall.tiers, deployment.stated_context
+    if "recall" in deployment.checks and tiers and context and min(tiers) > context:
+        raise DayzeroError(
+            f"deployments.{deployment.name}: every recall tier is longer than its context of "
+            f"{context:,} tokens; lower recall.tiers, or run recall on a variant with a longer context"
+        )
+    if "accuracy" in deployment.checks:
+        from dayzero.checks import accuracy  # only this group needs the installer of environments
+
+        accuracy.prepare(study, deployment, say)
+
+
+def run_group(
+    endpoint: Endpoint,
+    study: Study,
+    deployment: Deployment,
+    group: str,
+    folder: Path,
+    say: Callable[[str], None],
+) -> list[CheckResult]:
+    """`group` is a key of `check_groups()`. Nothing that a server does makes this raise."""
+    if group == "accuracy":
+        from dayzero.checks import accuracy
+
+        running = accuracy.run(endpoint, study, deployment, folder, say)
+    else:
+        running = _run(endpoint, study, deployment, group, folder)
+    results = []
+    for result in running:
+        printable = "".join(each if each.isprintable() else " " for each in result.detail)
+        say(f"{result.group}.{result.check}: {result.status}: {printable}")
+        results.append(result)
+    return results
+
+
+def checks_of(study: Study, deployment: Deployment, group: str, context: int | None) -> list[Check]:
+    if group.endswith(RETESTS):
+        group = group.removesuffix(RETESTS)
+        originals = checks_of(study, deployment, group, context)
+        return [
+            replace(
+                check,
+                name=name if check.name == retest.check else f"{name}/{check.name}",
+                prompt=retest.prompt,
+                expect=retest.expect or check.expect,
+                retest_of=check.name,
+            )
+            for name, retest in deployment.retests_in(group).items()
+            for check in originals
+            if retest.check == check.name.partition("/")[0]
+            or not (retest.check or check.name in deployment.custom_in(group))
+        ]
+    built_in = {
+        "text": text.CHECKS,
+        "reasoning": reasoning.checks(deployment.reasoning),
+        "tools": tools.CHECKS,
+        "images": vision.IMAGES,
+        "video": vision.VIDEO,
+        "code": code.CHECKS,
+        "errors": errors.CHECKS,
+        "recall": recall.checks(deployment.recall, context),
+        "agreement": agreement.checks(deployment.agreement),
+    }
+    own = [custom.check(study, name, written) for name, written in deployment.custom_in(group).items()]
+    return [*built_in.get(group, ()), *own]
+
+
+def _run(
+    endpoint: Endpoint, study: Study, deployment: Deployment, job: str, folder: Path
+) -> Iterator[CheckResult]:
+    group = job.removesuffix(RETESTS)
+    secrets = frozenset(deployment.secrets() | {endpoint.api_key or ""})
+    stalled_at, gone = None, False
+    for check in checks_of(study, deployment, job, endpoint.context):
+        # Or else every remaining check would wait out the whole idle timeout.
+        gone = gone or bool(stalled_at and not _generates(endpoint, deployment))
+        dialogue = Dialogue(endpoint, deployment, check, secrets)
+        rows = [_judged(dialogue, _not_run(stalled_at) if gone else check.judge, group, "")]
+        for aspect, judge in check.aspects.items():
+            rows.append(_judged(replace(dialogue, facts={}, shown=None), judge, group, f"/{aspect}"))
+        file = None
+        if dialogue.replies:
+            exchanges = [evidence.exchange(reply) for reply in dialogue.replies]
+            content = {"group": group, "check": check.name, "exchanges": exchanges}
+            file = evidence.keep(folder, check.name, content, secrets)
+            stalled_at = check.name if dialogue.replies[-1].stalled else None
+        yield from (row.model_copy(update={"evidence": file}) for row in rows)
+
+
+def _generates(endpoint: Endpoint, deployment: Deployment) -> bool:
+    body = {"model": endpoint.model, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+    return not chat.send(endpoint, endpoint.extra_body | body, min(deployment.timeouts.idle, 120)).stalled
+
+
+def _not_run(stalled_at: str | None) -> Judge:
+    def judge(_: Dialogue) -> str:
+        raise NoAnswer(f"not run: the server has not answered since the check {stalled_at}")
+
+    return judge
+
+
+def _judged(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> CheckResult:
+    verdict: Verdict | None = None
+    try:
+        detail = judge(dialogue)
+    except Verdict as raised:
+        verdict, detail = raised, str(raised)
+    except DayzeroError as error:
+        verdict, detail = CannotCheck(), str(error)
+    check, reply = dialogue.check, dialogue.shown or (dialogue.replies or [Reply({})])[-1]
+    timed = reply.status == 200 and not reply.breach and bool(reply.finish) and not suffix
+    return CheckResult(
+        group=group,
+        check=check.name + suffix,
+        status=verdict.status if verdict else "pass",
+        fault=verdict.fault if verdict else None,
+        detail=dialogue.shorten(detail, SHOWN),
+        retest_of=check.retest_of and check.retest_of + suffix,
+        prompt=dialogue.shorten(_prompt(reply.request), SHOWN) or None,
+        reply=dialogue.shorten(_said(reply), SHOWN) or None,
+        ttft_ms=reply.ttft_ms if timed else None,
+        e2e_ms=reply.e2e_ms if timed else None,
+        prompt_tokens=reply.prompt_tokens,
+        completion_tokens=reply.completion_tokens,
+        facts=dialogue.facts,
+    )
+
+
+def _prompt(request: dict[str, Any]) -> str:
+    asked = [message["content"] for message in request.get("messages", ()) if message["role"] == "user"]
+    return "\n".join(
+        content
+        if isinstance(content, str)
+        else " ".join(part.get("text") or f"[{part['type'].removesuffix('_url')}]" for part in content)
+        for content in asked
+    )
+
+
+def _said(reply: Reply) -> str:
+    if reply.status != 200:
+        return reply.complaint
+    return "\n".join([reply.content, *(f"{call.name}({call.arguments})" for call in reply.calls.values())])
