@@ -6,9 +6,14 @@ results can be copied to another machine and a killed run misleads nobody.
 
 import os
 import shutil
-from collections.abc import Mapping
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from dayzero.errors import DayzeroError
 from dayzero.files import try_lock, write_atomic
@@ -26,6 +31,13 @@ from dayzero.study.source import read_text
 STATE = Path(".dayzero")
 
 
+def lock_folder() -> None:
+    """Keep other runs out until this process ends. Snakemake's own lock would survive kill -9."""
+    STATE.mkdir(exist_ok=True)
+    if not try_lock(os.open(STATE / "run.lock", os.O_RDWR | os.O_CREAT, 0o644)):
+        raise DayzeroError("another run is under way in this folder; wait for it to end, or stop it")
+
+
 class Run:
     """`config` overrides keys of the study, but for two of its own: `only` narrows the run to some tasks
     (see `select`), and `redo` does so too and accepts no earlier attempt for them."""
@@ -39,7 +51,7 @@ class Run:
         self.ticket = private_file(f".{self.id}.ticket")
         self._text = read_text(file)
         self._redo = "redo" in config
-        self._locks: list[int] = []
+        self.interrupted = False
 
         # A held server's deployment goes first, since no other can start while it is up.
         held = lease.held()
@@ -79,7 +91,7 @@ class Run:
 
     def begin(self) -> None:
         """Not called in a dry run."""
-        self._lock(STATE / "run.lock", "another run is under way in this folder")
+        lock_folder()
         earlier = Manifest.read_if_whole(self.results.manifest_file)
         if earlier and earlier.imported:
             raise DayzeroError(f"{self.results.folder} holds imported results; give this study another name")
@@ -87,6 +99,9 @@ class Run:
             if any(task.deployment == deployment.name and task.needs_server for task in self.wanted):
                 deployment.api_key()
         self._clear_leftovers()
+        for sign in signal.SIGINT, signal.SIGTERM:
+            if callable(snakemakes := signal.getsignal(sign)):
+                signal.signal(sign, partial(self._interrupt, snakemakes))
         ticket = Ticket(
             run=self.id,
             owner=Identity.own(),
@@ -111,12 +126,14 @@ class Run:
         self.ticket.unlink(missing_ok=True)
         shutil.rmtree(self.markers, ignore_errors=True)
 
-    def _lock(self, path: Path, busy: str) -> None:
-        """Stands in for Snakemake's own lock, which would survive kill -9."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._locks.append(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
-        if not try_lock(self._locks[-1]):
-            raise DayzeroError(f"{busy}; wait for it to end, or stop it")
+    def _interrupt(self, snakemakes: Callable[..., object], sign: int, frame: object) -> None:
+        """Snakemake would wait for the job under way, which may be a 25-minute load or a soak."""
+        self.interrupted = True
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                if str(self.ticket) in " ".join(child.cmdline()):
+                    child.terminate()
+        snakemakes(sign, frame)
 
     def _clear_leftovers(self) -> None:
         shutil.rmtree(self.markers.parent, ignore_errors=True)

@@ -15,7 +15,9 @@ from dayzero.study.fields import EnvName, Name, Names, Port, Rounds, Seconds, St
 from dayzero.study.launch import Container, Kubernetes
 from dayzero.study.weights import Model
 
-Engine = Literal["vllm", "sglang", "llama.cpp", "openai"]
+Engine = Annotated[
+    Literal["vllm", "sglang", "llama.cpp", "openai"], BeforeValidator(lambda v: str(v).lower())
+]
 Command = Annotated[str, AfterValidator(tidy)]
 Devices = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)]
 MAIN = "server"
@@ -86,7 +88,7 @@ _SERVER_KEYS = {
 
 
 class Deployment(Shared):
-    name: Name
+    name: str
     engine: Engine
     command: Command | None = None
     url: Url | None = None

@@ -29,9 +29,7 @@ def read_study(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
     source = read_source(path)
     data = {key: value for key, value in {**source.data, **(overrides or {})}.items() if value is not None}
     try:
-        return Study.model_validate(
-            _resolve(data) | {"file": path.absolute()}, context={"folder": path.absolute().parent}
-        )
+        return Study.model_validate(_resolve(data) | {"file": path.absolute()})
     except _Mistake as mistake:
         found = [(mistake.place, mistake.message)]
     except ValidationError as invalid:

@@ -24,6 +24,8 @@ class Study(Strict):
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
+        for each in self.deployments.values():
+            each._folder = self.file.parent
         total = sum(each.rounds_of(case) for each in self.deployments.values() for case in each.matrix)
         if total > MAX_STUDY_ROUNDS:
             raise ValueError(

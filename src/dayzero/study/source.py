@@ -11,6 +11,7 @@ from dayzero.errors import DayzeroError
 
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 200_000
+_TEXT_KEYS = ("study", "title", "revision", "served_name", "extends", "path")
 Place = tuple[str, ...]
 
 
@@ -59,9 +60,13 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                key.tag = "tag:yaml.org,2002:str"
+        for key, value in node.value:
+            texts = [key, value] if key.value in _TEXT_KEYS else [key]
+            if key.value == "env" and isinstance(value, yaml.MappingNode):
+                texts += [setting for _, setting in value.value]
+            for text in texts:
+                if isinstance(text, yaml.ScalarNode) and (text is key or not text.tag.endswith(":null")):
+                    text.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
 

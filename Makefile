@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: report test test-cluster lint format bench constraints
+
+report: $(READY)  ## the quickstart, or another study with STUDY=FILE
+	$(BIN)/snakemake --cores 8 report $(if $(STUDY),--configfile "$(STUDY)")
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal
+
+test-cluster: $(READY)  ## needs the services of docs/clusters.md; skips what is absent
+	$(BIN)/pytest -m cluster -rs
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check Snakefile workflow
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/snakefmt Snakefile workflow
+
+BENCHMARKS ?= client hashing pipeline report faults
+bench: $(READY)  ## on an idle machine; fails when a target is missed
+	@missed=; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || missed="$$missed $$name"; done; \
+	test -z "$$missed" || { echo "missed:$$missed"; exit 1; }
+
+constraints: $(READY)  ## pin the newest versions that pyproject.toml allows
+	$(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml --output-file envs/constraints.txt
+
+UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
+$(READY): pyproject.toml envs/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dayzero needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint envs/constraints.txt uv
+	$(UV) pip install --quiet --python $(BIN)/python --constraint envs/constraints.txt --editable '.[dev]' \
+		|| $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,47 @@
+"""`run` and `rerun`: Snakemake on the shipped workflow, from any folder."""
+
+import os
+import sys
+from itertools import takewhile
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from dayzero.errors import DayzeroError
+from dayzero.files import bundled
+from dayzero.pipeline.tasks import select, tasks_of
+from dayzero.study.reader import read_study
+
+
+def run(context: typer.Context, study: Path) -> None:
+    """Run what is missing or failed, and write the report. Further options go to Snakemake."""
+    if "--config" not in context.args:
+        read_study(study)
+    _become_snakemake(study, context.args)
+
+
+def rerun(
+    context: typer.Context, study: Path, deployment: str = "*", case: str = "*", round: str = "*"
+) -> None:
+    """Measure something again, and nothing else: rerun STUDY DEPLOYMENT [CASE [ROUND]].
+
+    CASE may also be a family or a group of checks, and any part may hold *. Earlier attempts stay on
+    record. Further options go to Snakemake.
+    """
+    named = list(takewhile(lambda word: not word.startswith("-"), context.args))
+    options = context.args[len(named) :]
+    pattern = "/".join(named or [deployment, case, round])
+    if pattern == "*/*/*" and not named:
+        raise DayzeroError("name what to measure again: dayzero rerun STUDY DEPLOYMENT [CASE [ROUND]]")
+    tasks = select(tasks_of(read_study(study)), pattern)
+    # Snakemake heeds only the last --config, so ours joins the user's.
+    options += [] if "--config" in options else ["--config"]
+    options.insert(options.index("--config") + 1, f"redo={pattern}")
+    _become_snakemake(study, [*options, "--forcerun", *(str(task.slot.path) for task in tasks)])
+
+
+def _become_snakemake(study: Path, options: list[str]) -> NoReturn:
+    """By exec, so that signals reach Snakemake itself."""
+    ours = ["--snakefile", str(bundled("Snakefile")), "--configfile", str(study.absolute())]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *options, *ours])

@@ -1,0 +1,74 @@
+"""A run that is stopped at a bad moment leaves nothing behind, and the same command resumes."""
+
+import os
+import signal
+
+import pytest
+from workbench import case, until
+
+
+@pytest.mark.parametrize(
+    ("sign", "whole_group"),
+    [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGKILL, False)],
+    ids=["ctrl-c", "sigterm", "kill-9"],
+)
+def test_stopping_snakemake_in_a_round(workbench, sign, whole_group):
+    bench = workbench(rounds=1, cases={"one": case(11), "two": case(12), "three": case(13)})
+    bench.faults(slow=12, stubborn=True)
+    run = bench.start()
+    until(lambda: bench.asked(12))
+    (os.killpg if whole_group else os.kill)(run.pid, sign)
+    run.communicate(timeout=60)
+    assert run.returncode
+    until(lambda: not bench.alive(), 30)
+
+    bench.faults()
+    bench.run()
+    assert bench.rounds() == {"a/one-c1/round1": 1, "a/three-c1/round1": 1, "a/two-c1/round1": 2}
+    assert ["interrupted before it finished"] in [each["problems"] for each in bench.attempts()]
+
+
+def test_killing_snakemake_while_the_server_loads(workbench):
+    bench = workbench()
+    bench.faults(start="loading")
+    run = bench.start()
+    until(lambda: bench.events("worker"))
+    run.kill()
+    run.communicate()
+    until(lambda: not bench.alive(), 30)
+    assert "interrupted before it was ready" in bench.dayzero("status")
+
+
+def test_what_outlives_supervisor_and_keeper_is_ended_before_the_next_start(workbench):
+    bench = workbench(rounds=1)
+    bench.faults(slow=11)
+    run = bench.start()
+    until(lambda: bench.asked(11))
+    ours = bench.alive("dayzero.serving")
+    for verb in "suspend", "kill":
+        for process in ours:
+            getattr(process, verb)()
+    run.kill()
+    run.communicate()
+    assert bench.alive("scripted_engine")
+
+    bench.faults()
+    bench.run()
+    assert not bench.alive()
+
+
+def test_a_second_run_is_refused_in_the_same_folder_and_waits_in_another(workbench):
+    first, second = workbench(rounds=1), workbench(rounds=1)
+    second.env["DAYZERO_HOST_LOCK"] = first.env["DAYZERO_HOST_LOCK"]
+    first.faults(slow=11)
+    run = first.start()
+    until(lambda: first.asked(11))
+    assert "another run is under way" in first.run("report", ok=False)
+
+    waiting = second.start()
+    assert any("waiting up to" in line for line in waiting.stdout)
+    first.faults()
+    first.finish(run)
+    second.finish(waiting)
+    assert first.events("stop")[0]["time"] < second.events("start")[0]["time"]
+    assert first.rounds() == second.rounds() == {"a/one-c1/round1": 1}

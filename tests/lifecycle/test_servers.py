@@ -1,0 +1,141 @@
+"""Servers that fail, servers that are held, and servers that are not ours."""
+
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+from workbench import Workbench, case, engine, until
+
+from dayzero.serving.host import choose_port, is_free
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    """The port of a server that dayzero did not start."""
+    port = choose_port(None)
+    with subprocess.Popen(shlex.split(engine("stranger", port)), cwd=tmp_path) as server:
+        until(lambda: not is_free(port))
+        yield port
+        server.kill()
+    Workbench(tmp_path).close()
+
+
+@pytest.mark.parametrize("fault", ["crash", "hang"])
+def test_a_case_that_kills_the_server_is_abandoned_after_its_second_crash(workbench, fault):
+    bench = workbench(rounds=3, cases={"bad": case(13), "good": case(11)})
+    bench.study["timeouts"]["idle"] = 3
+    bench.faults(**{fault: 13})
+    output = bench.run(ok=False)
+
+    assert "abandoned for this run" in output
+    assert bench.starts() == ["a"] * 3
+    assert list(bench.rounds()) == [f"a/good-c1/round{number}" for number in (1, 2, 3)]
+    assert sum(each["server_died"] for each in bench.attempts()) == 2
+    assert not bench.alive()
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [("exit", "exited with status 1"), ("loading", "start budget of 3 s"), ("mute", "start budget of 3 s")],
+)
+def test_a_failed_start_fails_once_and_shows_its_log(workbench, fault, expected):
+    bench = workbench(("a", "b"))
+    bench.study["deployments"]["a"]["timeouts"] = {"start": 3}
+    bench.faults(start=fault, only="a", stubborn=True)
+    output = bench.run(ok=False)
+
+    assert expected in output
+    assert output.count("| key is None") == 1
+    assert ("Likely cause" in output) == (fault == "exit")
+    assert bench.starts() == ["a", "b"]
+    assert list(bench.rounds()) == ["b/one-c1/round1", "b/one-c1/round2"]
+    assert not bench.alive()
+
+
+def test_a_taken_port_is_never_mistaken_for_our_server(workbench, stranger):
+    bench = workbench(rounds=1)
+    bench.study["deployments"]["a"] = {"engine": "openai", "command": "sleep 60", "port": stranger}
+    assert f"port {stranger} is already in use" in bench.run(ok=False)
+    assert not bench.attempts()
+
+
+def test_nor_is_a_port_that_is_taken_while_ours_loads(workbench):
+    bench, port = workbench(rounds=1), choose_port(None)
+    bench.study["deployments"]["a"] = {"engine": "openai", "command": "touch loading; sleep 60", "port": port}
+    run = bench.start()
+    until((bench.folder / "loading").exists)
+    with subprocess.Popen(shlex.split(engine("stranger", port)), cwd=bench.folder) as server:
+        try:
+            assert "a process that the command did not start" in bench.finish(run, ok=False)
+        finally:
+            server.kill()
+    assert not bench.attempts()
+
+
+def test_a_deployment_with_a_url_is_measured_and_left_running(workbench, stranger):
+    bench = workbench(rounds=1)
+    bench.study["deployments"] = {
+        "there": {"engine": "openai", "url": f"http://127.0.0.1:{stranger}/v1/"},
+        "gone": {"engine": "openai", "url": f"http://127.0.0.1:{choose_port(None)}"},
+    }
+    assert "start it, or correct the url" in bench.run(ok=False)
+    assert bench.rounds() == {"there/one-c1/round1": 1}
+    assert not is_free(stranger)
+
+
+def test_a_held_server_serves_runs_until_down(workbench):
+    bench = workbench(("a", "b"), rounds=1)
+    assert "b serves scripted at http://127.0.0.1:" in bench.dayzero("up", "study.yaml", "b")
+    assert "run `dayzero down`" in bench.run(ok=False)
+    bench.dayzero("rerun", "study.yaml", "b", "one", "--cores", "8", "--until", "measure")
+    assert bench.rounds() == {"b/one-c1/round1": 2}
+    assert bench.starts() == ["b"]
+    assert "holds b" in bench.dayzero("status")
+
+    bench.dayzero("down")
+    until(lambda: not bench.alive(), 10)
+    assert "No server" in bench.dayzero("down")
+
+
+def test_a_held_server_stops_at_its_idle_limit(workbench):
+    bench = workbench()
+    bench.dayzero("up", "study.yaml", "a", "--idle", "1s")
+    until(lambda: not bench.alive())
+    assert len(bench.events("stop")) == 1
+
+
+def test_processes_start_in_order_know_each_other_and_die_together(workbench):
+    bench = workbench(rounds=1)
+    processes = {"back": {"command": engine("back")}, "front": {"command": engine("front") + " $BACK_PORT"}}
+    bench.study["deployments"]["a"] = {"engine": "openai", "processes": processes}
+    bench.faults(slow=11)
+    run = bench.start()
+    until(lambda: bench.asked(11))
+    back, front = bench.events("start")
+    assert (back["name"], front["name"]) == ("back", "front")
+    assert not is_free(int(front["arguments"][0]))
+
+    os.kill(back["pid"], signal.SIGKILL)
+    until(lambda: not bench.alive(" back"))
+    bench.faults()
+    assert "back was killed by signal 9" in bench.finish(run, ok=False)
+    assert not bench.rounds()
+    assert not bench.alive()
+
+
+def test_a_pasted_key_works_and_reaches_no_file_and_no_arguments(workbench):
+    bench, key = workbench(rounds=1, checks=["text"]), "correct-horse-battery"
+    bench.study["deployments"]["a"]["command"] = f"export VLLM_API_KEY={key}\n{engine('a')}"
+    bench.faults(slow=11)
+    run = bench.start("report")
+    until(lambda: bench.asked(11))
+    assert not bench.alive(key)
+    bench.faults()
+    assert key not in bench.finish(run)
+    files = [
+        file for file in bench.folder.rglob("*") if file.is_file() and file != bench.folder / "study.yaml"
+    ]
+    assert [file for file in files if key.encode() in file.read_bytes()] == []
+    assert "key is [redacted]" in next(bench.results.rglob("server.log")).read_text()

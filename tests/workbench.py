@@ -1,0 +1,121 @@
+"""A folder with a study of scripted engines, and real Snakemake to run it."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).parents[1]
+ENGINE = Path(__file__).with_name("scripted_engine.py")
+
+
+def engine(name, port="$PORT"):
+    return f"{shlex.quote(sys.executable)} -S {shlex.quote(str(ENGINE))} {port} {name}"
+
+
+def case(size):
+    """The scripted engine tells cases apart by their prompts' size."""
+    return {"input_tokens": size, "output_tokens": 4, "requests": {1: 2}}
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+class Workbench:
+    def __init__(self, folder, deployments=("a",), **keys):
+        self.folder = folder
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.results = folder / "results" / "demo"
+        self.env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+        self.env |= {"DAYZERO_HOST_LOCK": str(folder / "host.lock"), "DAYZERO_CACHE": str(folder / "cache")}
+        self.study = {
+            "study": "demo",
+            "rounds": 2,
+            "cases": {"one": case(11)},
+            "timeouts": {"stop": 1},
+            "validity": {"max_lag_ms": 60_000},  # tests share their machine
+            "deployments": {name: {"engine": "openai", "command": engine(name)} for name in deployments},
+        } | keys
+
+    def spawn(self, *argv, **options):
+        (self.folder / "study.yaml").write_text(yaml.safe_dump(self.study, sort_keys=False))
+        return subprocess.Popen(
+            [sys.executable, "-m", *argv],
+            cwd=self.folder,
+            env=self.env,
+            text=True,
+            start_new_session=True,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options,
+        )
+
+    def start(self, target="measure", *options, **popen):
+        ours = ["--snakefile", str(ROOT / "Snakefile"), "--configfile", "study.yaml"]
+        return self.spawn("snakemake", "--cores", "8", target, *options, *ours, **popen)
+
+    def run(self, target="measure", *options, ok=True):
+        return self.finish(self.start(target, *options), ok)
+
+    def dayzero(self, *argv, ok=True):
+        return self.finish(self.spawn("dayzero", *argv), ok)
+
+    def finish(self, process, ok=True):
+        output = process.communicate()[0]
+        assert (process.returncode == 0) == ok, output
+        assert "Traceback" not in output, output
+        return output
+
+    def faults(self, **faults):
+        (self.folder / "faults.json").write_text(json.dumps(faults))
+
+    def events(self, *kinds):
+        path = self.folder / "events.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [event for event in map(json.loads, lines) if event["event"] in kinds]
+
+    def starts(self):
+        return [event["name"] for event in self.events("start")]
+
+    def asked(self, size):
+        return sum(event["size"] == size for event in self.events("request"))
+
+    def rounds(self):
+        """The accepted rounds, each with the number of its attempt."""
+        files = sorted(self.results.glob("*/*/round*.json"))
+        return {
+            str(file.relative_to(self.results))[:-5]: json.loads(file.read_text())["attempt"]
+            for file in files
+        }
+
+    def attempts(self):
+        return [
+            json.loads(file.read_text()) for file in sorted(self.results.glob("*/*/attempts/*/attempt.json"))
+        ]
+
+    def alive(self, containing=""):
+        """Every live process that works in this folder."""
+        everyone = psutil.process_iter(["cwd", "cmdline", "status"], ad_value=None)
+        return [
+            each
+            for each in everyone
+            if each.info["cwd"] == str(self.folder)
+            and each.info["status"] != "zombie"
+            and containing in " ".join(each.info["cmdline"] or [])
+        ]
+
+    def close(self):
+        for process in self.alive():
+            try:
+                process.kill()
+            except psutil.NoSuchProcess:
+                continue
