@@ -1,0 +1,52 @@
+"""What each deployment ran on, from the records of the starts that served its results."""
+
+from collections.abc import Iterator
+
+from dayzero.analysis.results import DeploymentResults, StudyResults, as_study
+from dayzero.analysis.wording import count, grouped
+from dayzero.records.layout import Results
+from dayzero.records.starts import StartRecord
+
+_ENGINE_PACKAGES = ("llama.cpp", "vllm", "sglang")
+
+
+def environment_facts(results: Results | StudyResults) -> dict[str, dict[str, str]]:
+    """By deployment. A fact that changed from one start to another lists each of its values."""
+    return {deployment.name: _facts(deployment) for deployment in as_study(results).deployments}
+
+
+def host_labels(study: StudyResults) -> dict[str, str]:
+    """A report tells hosts apart, and never names one."""
+    hosts = dict.fromkeys(start.host for each in study.deployments for start in each.starts if start.host)
+    return {host: f"host {number}" for number, host in enumerate(hosts, 1)}
+
+
+def _facts(deployment: DeploymentResults) -> dict[str, str]:
+    pairs = [("Engine", deployment.plan.engine)]
+    pairs += [pair for start in deployment.serving_starts for pair in _start_facts(start)]
+    by_name = grouped((pair for pair in pairs if pair[1]), lambda pair: pair[0])
+    return {name: " / ".join(dict.fromkeys(value for _, value in same)) for name, same in by_name.items()}
+
+
+def _start_facts(start: StartRecord) -> Iterator[tuple[str, str]]:
+    provenance = start.provenance
+    yield "Engine version", start.engine_version or ""
+    for package in _ENGINE_PACKAGES:
+        yield "Engine package", provenance.packages.get(package, "")
+    yield "Launcher", start.launcher
+    yield "Served name", start.served_name or ""
+    for name, weights in provenance.models.items():
+        model = "Model" if name == "model" else f"Model {name}"
+        size = sum(file.size for file in weights.files)
+        yield model, weights.source
+        yield f"{model} revision", weights.revision or ""
+        yield f"{model} files", f"{count(len(weights.files), 'file')}, {size / 1e9:,.2f} GB" if size else ""
+        yield f"{model} digest", weights.digest
+        for file in weights.derived:
+            yield f"{model} converted to", f"{file.path}, {file.size / 1e9:,.2f} GB, SHA256 {file.sha256}"
+    for image in provenance.images.values():
+        yield "Image", image
+    for path, sha256 in provenance.mounts.items():
+        yield f"Mount {path}", f"SHA256 {sha256}"
+    for probe in start.probes:
+        yield from probe.facts.items()

@@ -1,0 +1,31 @@
+"""The process that runs a report's notebooks: an IPython kernel that ends when its standard input does.
+
+Only the builder holds the other end of that pipe, so the kernel cannot outlive it, even after kill -9.
+"""
+
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+
+def _end_with_input(folder: Path) -> None:
+    os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def main() -> None:
+    connection_file = Path(sys.argv[1])
+    threading.Thread(target=_end_with_input, args=[connection_file.parent], daemon=True).start()
+    # The debugger is optional for ipykernel, and importing it would take a third of the start.
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    from ipykernel.kernelapp import IPKernelApp
+
+    options = ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True", "--colors=nocolor"]
+    IPKernelApp.launch_instance(["-f", str(connection_file), *options])
+
+
+if __name__ == "__main__":
+    main()

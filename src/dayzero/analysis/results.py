@@ -1,0 +1,188 @@
+"""Everything that a study's records say, read once into one typed object."""
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic
+
+from dayzero.records import agreement
+from dayzero.records.base import Attempt
+from dayzero.records.checks import CheckResult, ChecksRecord
+from dayzero.records.layout import Results
+from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.slots import R, Slot, State
+from dayzero.records.starts import StartRecord
+from dayzero.records.telemetry import Sample, read_samples
+from dayzero.study.checks import RETESTS
+
+
+@dataclass(frozen=True)
+class Stat:
+    """One metric over a case's accepted rounds."""
+
+    median: float
+    min: float
+    max: float
+    rounds: int
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> "Stat | None":
+        known = [value for value in values if value is not None and math.isfinite(value)]
+        return cls(statistics.median(known), min(known), max(known), len(known)) if known else None
+
+    def apart_from(self, other: "Stat") -> bool:
+        """Whether the two ranges do not touch. A single round has no range, so it shows nothing."""
+        return min(self.rounds, other.rounds) > 1 and (self.min > other.max or self.max < other.min)
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[R]):
+    """What became of one round or one group of checks."""
+
+    state: State
+    accepted: R | None
+    attempts: list[R]
+    """Oldest first, with those made for earlier settings."""
+    current: list[R]
+    """The attempts made for the study as it stands."""
+
+    @classmethod
+    def of(cls, slot: Slot[R]) -> "Outcome[R]":
+        accepted, attempts = slot.accepted(), slot.attempts()
+        current = [each for each in attempts if slot.is_current(each)]
+        return cls("done" if accepted else slot.state(), accepted, attempts, current)
+
+
+@dataclass(frozen=True)
+class CaseResults:
+    deployment: str
+    plan: PlannedCase
+    rounds: dict[int, Outcome[RoundRecord]]
+
+    @property
+    def name(self) -> str:
+        return self.plan.name
+
+    @cached_property
+    def accepted(self) -> list[RoundRecord]:
+        return [outcome.accepted for outcome in self.rounds.values() if outcome.accepted]
+
+    @cached_property
+    def stats(self) -> dict[str, Stat]:
+        """By metric; a metric that no round has is absent."""
+        names = sorted({name for record in self.accepted for name in record.metrics})
+        stats = {name: Stat.of(record.metrics.get(name) for record in self.accepted) for name in names}
+        return {name: stat for name, stat in stats.items() if stat}
+
+    @property
+    def requests(self) -> int | None:
+        """Per round."""
+        completed = self.stats.get("completed")
+        return self.plan.requests or (round(completed.median) if completed else None)
+
+
+@dataclass(frozen=True)
+class DeploymentResults:
+    plan: PlannedDeployment
+    cases: list[CaseResults]
+    groups: dict[str, Outcome[ChecksRecord]]
+    starts: list[StartRecord]
+
+    @property
+    def name(self) -> str:
+        return self.plan.name
+
+    def outcomes(self) -> Iterator[tuple[str, Outcome[RoundRecord] | Outcome[ChecksRecord]]]:
+        """Every group of checks and every round, each with a name for it."""
+        for group, checked in self.groups.items():
+            yield f"{group} checks", checked
+        for case in self.cases:
+            for number, measured in case.rounds.items():
+                yield f"{case.name} round {number}", measured
+
+    @cached_property
+    def accepted(self) -> list[Attempt]:
+        return [outcome.accepted for _, outcome in self.outcomes() if outcome.accepted]
+
+    @cached_property
+    def current_starts(self) -> list[StartRecord]:
+        """The starts made with the server's settings as they stand."""
+        return [start for start in self.starts if start.key in ("", self.plan.server_key)]
+
+    @cached_property
+    def serving_starts(self) -> list[StartRecord]:
+        """The starts that served an accepted record; when there is none, the latest."""
+        used = {record.start for record in self.accepted}
+        return [start for start in self.starts if start.id in used] or self.current_starts[-1:]
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    records: Results
+    manifest: Manifest
+    deployments: list[DeploymentResults]
+
+    @property
+    def names(self) -> list[str]:
+        return [deployment.name for deployment in self.deployments]
+
+    @cached_property
+    def cases(self) -> list[CaseResults]:
+        return [case for deployment in self.deployments for case in deployment.cases]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every planned round and group of checks has an accepted result."""
+        return all(outcome.accepted for each in self.deployments for _, outcome in each.outcomes())
+
+    @cached_property
+    def checks(self) -> dict[str, list[CheckResult]]:
+        """By deployment, with agreement judged across the deployments."""
+        own = {
+            each.name: [
+                result for group in each.groups for result in _check_results(group, each.groups[group])
+            ]
+            for each in self.deployments
+        }
+        return agreement.compare(own)
+
+    def samples(self, deployment: str, start: StartRecord) -> list[Sample]:
+        return list(read_samples(self.records.start_dir(deployment, start.id) / "telemetry.jsonl"))
+
+
+def _check_results(job: str, outcome: Outcome[ChecksRecord]) -> list[CheckResult]:
+    if outcome.accepted:
+        return outcome.accepted.results
+    group, check = job.removesuffix(RETESTS), job
+    if outcome.state != "failed":
+        return [CheckResult(group=group, check=check, status="skipped", detail="not run")]
+    # A check that kills the server spoils its own attempt, and is the finding that matters most.
+    last = outcome.current[-1]
+    faults = [result for result in last.results if result.status in ("fail", "error")]
+    return [*faults, CheckResult(group=group, check=check, status="error", detail="; ".join(last.problems))]
+
+
+def read_results(results: Results) -> StudyResults:
+    manifest = results.manifest()
+    return StudyResults(results, manifest, [_deployment(results, plan) for plan in manifest.deployments])
+
+
+def _deployment(results: Results, plan: PlannedDeployment) -> DeploymentResults:
+    cases = [
+        CaseResults(
+            plan.name,
+            case,
+            {n: Outcome.of(results.round_slot(plan, case, n)) for n in range(1, case.rounds + 1)},
+        )
+        for case in plan.cases
+    ]
+    groups = {group: Outcome.of(results.check_slot(plan, group)) for group in plan.checks}
+    return DeploymentResults(plan, cases, groups, results.starts(plan.name))
+
+
+def as_study(source: Results | StudyResults) -> StudyResults:
+    """Lets a caller that has read the records already pass them on."""
+    return source if isinstance(source, StudyResults) else read_results(source)

@@ -1,0 +1,213 @@
+"""What limits the reading of the figures, computed from the records."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from dayzero.analysis.document import Block, Point, Points, section
+from dayzero.analysis.environment import environment_facts, host_labels
+from dayzero.analysis.families import MATRIX_KINDS, matchups
+from dayzero.analysis.quantities import headline
+from dayzero.analysis.results import CaseResults, StudyResults
+from dayzero.analysis.settings import differing, settings_by_deployment
+from dayzero.analysis.wording import brief, count, grouped, listing, percent
+
+FEW_REQUESTS = 50
+WIDE_THROUGHPUT, WIDE_LATENCY = 0.10, 0.25
+"""The range over the rounds, as a share of their median."""
+_MAX_NOTES = 10
+
+
+def caveats(study: StudyResults) -> list[Block]:
+    sources = (
+        _probes, _round_notes, _start_notes, _retries, _few_rounds, _spread, _few_requests, _starts_and_hosts,
+        _unlike_requests, _unlike_setups,
+    )  # fmt: skip
+    return section("Caveats", Points([point for source in sources for point in source(study)]))
+
+
+def _names(cases: Iterable[CaseResults]) -> str:
+    by_deployment = grouped(cases, lambda case: case.deployment)
+    parts = (f"{listing((case.name for case in own), 3)} on {name}" for name, own in by_deployment.items())
+    return "; ".join(parts)
+
+
+def _few_requests(study: StudyResults) -> Iterator[Point]:
+    few = [
+        case
+        for case in study.cases
+        if any(re.match(r"p9\d", metric) for metric in case.stats) and 0 < (case.requests or 0) < FEW_REQUESTS
+    ]
+    if few:
+        least, most = (pick(case.requests or 0 for case in few) for pick in (min, max))
+        amount = count(most, "request") if least == most else f"{least} to {most} requests"
+        yield Point(
+            "P95 from few requests.",
+            f"A round of {listing((case.name for case in few), 4)} has only {amount}. Its P95 is set by the "
+            "slowest one or two, and does not predict the tail in production.",
+        )
+
+
+def _few_rounds(study: StudyResults) -> Iterator[Point]:
+    if single := [case for case in study.cases if len(case.accepted) == 1 and case.plan.kind != "soak"]:
+        yield Point("One round only.", f"Nothing is known of the spread of {_names(single)}.")
+
+
+def _spread(study: StudyResults) -> Iterator[Point]:
+    wide = [
+        (share, case, quantity)
+        for case in study.cases
+        if case.plan.kind in MATRIX_KINDS
+        for quantity in headline([case])
+        if (stat := case.stats.get(quantity.metric)) and stat.median > 0
+        and (share := (stat.max - stat.min) / stat.median)
+        > (WIDE_THROUGHPUT if quantity.higher_is_better else WIDE_LATENCY)
+    ]  # fmt: skip
+    if wide:
+        share, worst, quantity = max(wide, key=lambda each: each[0])
+        yield Point(
+            "Wide spread.",
+            f"Rounds differ by over {percent(WIDE_THROUGHPUT)} in throughput or {percent(WIDE_LATENCY)} in "
+            f"latency for {_names(case for _, case, _ in wide)}. The widest is {quantity.noun} of {worst.name} "
+            f"on {worst.deployment}: {quantity.span(worst)} {quantity.unit}, {percent(share)} of its median.",
+        )
+
+
+def _retries(study: StudyResults) -> Iterator[Point]:
+    failed, repeated = [], []
+    for deployment in study.deployments:
+        for name, outcome in deployment.outcomes():
+            others = [each for each in outcome.current if outcome.accepted and each != outcome.accepted]
+            failed += [f"{name} on {deployment.name}"] * any(not each.valid for each in others)
+            repeated += [f"{name} on {deployment.name}"] * any(each.valid for each in others)
+    if failed:
+        text = f"A failed or interrupted attempt was retried for {listing(failed, 4)}."
+        yield Point("Retried.", f"{text} The report lists every such attempt, with its cause.", "warn")
+    if repeated:
+        text = f"A valid result was replaced by a later attempt for {listing(repeated, 4)}."
+        yield Point("Measured again.", f"{text} The report lists the results that were set aside.", "warn")
+
+
+def _starts_and_hosts(study: StudyResults) -> Iterator[Point]:
+    labels = host_labels(study)
+    hosts, restarted = {}, []
+    for deployment in study.deployments:
+        used = {record.start for case in deployment.cases for record in case.accepted} - {""}
+        if own := [labels[start.host] for start in deployment.starts if start.id in used and start.host]:
+            hosts[deployment.name] = own
+        if len(used) > 1:
+            restarted.append(f"{len(used)} starts of {deployment.name}")
+    if restarted:
+        text = f"The rounds come from {listing(restarted)}."
+        if mixed := [case for case in study.cases if len({record.start for record in case.accepted}) > 1]:
+            text += f" The medians of {_names(mixed)} mix rounds from different starts."
+        yield Point("Different starts.", text)
+    if len({host for own in hosts.values() for host in own}) > 1:
+        places = "; ".join(f"{name} on {listing(own)}" for name, own in hosts.items())
+        yield Point(
+            "Different hosts.", f"The rounds ran on different hosts ({places}), which may itself matter."
+        )
+
+
+def _unlike_requests(study: StudyResults) -> Iterator[Point]:
+    def sent(case: CaseResults) -> object:
+        return case.plan.requests, {
+            name: value for name, value in case.plan.settings.items() if name != "rounds"
+        }
+
+    rows = matchups(study.cases)
+    namesakes = [same[0].name for name, same in rows.items() if name != same[0].name]
+    unlike = [name for name, same in rows.items() if any(sent(case) != sent(same[0]) for case in same)]
+    if namesakes:
+        text = f"The lengths or load of {listing(namesakes)} differ between deployments, so they are not compared."
+        yield Point("Different cases under one name.", text, "warn")
+    if unlike:
+        text = f"The request count or options of {listing(unlike)} differ between deployments."
+        yield Point("Different requests.", text, "warn")
+    if other_prompts := [name for name, same in rows.items() if name not in unlike and _prompts_differ(same)]:
+        yield Point(
+            "Different prompts.", f"The deployments got different prompts in {listing(other_prompts)}."
+        )
+
+
+def _prompts_differ(cases: list[CaseResults]) -> bool:
+    hashes = {
+        (number, outcome.accepted.prompts_sha256)
+        for case in cases
+        for number, outcome in case.rounds.items()
+        if outcome.accepted and outcome.accepted.prompts_sha256
+    }
+    return len(hashes) > len(dict(hashes))
+
+
+def _unlike_setups(study: StudyResults) -> Iterator[Point]:
+    measured = [each.name for each in study.deployments if each.accepted]
+    sources = {"settings": settings_by_deployment(study), "environments": environment_facts(study)}
+    differences = {noun: differing([own[name] for name in measured]) for noun, own in sources.items()}
+    sentences = [
+        f"Their {noun} differ in {listing(names)}."
+        for noun, found in differences.items()
+        if (names := [name for name in found if noun == "settings" or name not in differences["settings"]])
+    ]
+    if sentences:
+        text = "A result belongs to a deployment as a whole, and cannot be put down to one of its parts."
+        yield Point("The deployments differ.", " ".join([text, *sentences]))
+
+
+def _probes(study: StudyResults) -> Iterator[Point]:
+    probes = [
+        (each.name, probe) for each in study.deployments for s in each.serving_starts for probe in s.probes
+    ]
+    for name, same in grouped((pair for pair in probes if pair[1].waived), lambda pair: pair[1].name).items():
+        results = listing(f"{probe.status}: {brief(probe.summary)}" for _, probe in same)
+        text = f"The study waives the {name} probe on {listing(name for name, _ in same)} ({results})."
+        yield Point("Probe waived.", text, "warn")
+    flagged = [
+        (name, probe) for name, probe in probes if probe.status in ("warn", "fail") and not probe.waived
+    ]
+    for (status, name), same in grouped(flagged, lambda pair: (pair[1].status, pair[1].name)).items():
+        text = f"{name} on {listing(name for name, _ in same)}: {brief(same[0][1].summary)}."
+        yield Point("Probe warning." if status == "warn" else "Probe failed.", text, "warn")
+
+
+def _round_notes(study: StudyResults) -> Iterator[Point]:
+    """What the client and the samplers noted: throttling, foreign processes, unreported cache hits."""
+    notes = [
+        (deployment.name, name, text)
+        for deployment in study.deployments
+        for name, outcome in deployment.outcomes()
+        for text in (outcome.accepted.caveats if outcome.accepted else ())
+    ]
+    # Notes that differ only in their numbers are one note.
+    kinds = sorted(grouped(notes, lambda note: re.sub(r"[\d.,]+", "", note[2])).values(), key=_is_mild)
+    for same in kinds[:_MAX_NOTES]:
+        places = list(dict.fromkeys(f"{name} on {deployment}" for deployment, name, _ in same))
+        where = (
+            listing(places) if len(places) < 3 else f"{len(places)} results on {listing(n[0] for n in same)}"
+        )
+        example = ", for example" * (len({text for *_, text in same}) > 1)
+        lead = "Noted while measuring." if _is_mild(same) else "Throttling."
+        yield Point(lead, f"In {where}{example}: {brief(same[0][2], 400)}.", "" if _is_mild(same) else "warn")
+    if more := kinds[_MAX_NOTES:]:
+        yield Point("More notes.", f"The rounds' records hold {count(len(more), 'other kind')} of caveat.")
+
+
+def _is_mild(notes: list[tuple[str, str, str]]) -> bool:
+    return "throttl" not in notes[0][2]
+
+
+def _start_notes(study: StudyResults) -> Iterator[Point]:
+    notes = [
+        (deployment.name, text)
+        for deployment in study.deployments
+        for start in deployment.serving_starts
+        for text in (*start.caveats, *start.provenance.caveats)
+    ]
+    for text, same in grouped(notes, lambda note: note[1]).items():
+        yield Point("Noted at the start.", f"On {listing(name for name, _ in same)}: {brief(text, 400)}.")
+    if running := [
+        each.name for each in study.deployments if each.plan.settings.get("url") and each.accepted
+    ]:
+        text = (
+            f"dayzero did not start {listing(running)}, so it cannot prove which weights or settings served."
+        )
+        yield Point("Already running.", text)

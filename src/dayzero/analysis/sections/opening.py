@@ -1,0 +1,116 @@
+"""The top of a page: what was compared, and whether the run is complete."""
+
+from dayzero.analysis.document import Block, Heading, Notice, Paragraph, Point, present
+from dayzero.analysis.environment import environment_facts
+from dayzero.analysis.families import matchups
+from dayzero.analysis.results import DeploymentResults, Outcome, StudyResults
+from dayzero.analysis.wording import brief, count, grouped, listing
+from dayzero.checks.gates import unmet
+from dayzero.records.checks import ChecksRecord
+from dayzero.records.rounds import RoundRecord
+
+_HARDWARE = ("GPUs", "NPUs", "CPU")
+_MAX_REASONS = 12
+
+
+def title(study: StudyResults, page: str = "") -> str:
+    name = study.manifest.title or study.manifest.study
+    return f"{page}: {name}" if page else name
+
+
+def opening(study: StudyResults) -> list[Block]:
+    status = Notice(_status(study), _missing(study))
+    return present(Heading(title(study), 1), Paragraph(_scope(study)), status, _imported(study))
+
+
+def page_opening(study: StudyResults, page: str) -> list[Block]:
+    """Any page may be the only one that a reader sees, so each says what would change its reading."""
+    status = None if study.complete else Notice(_status(study))
+    return present(Heading(title(study, page), 1), status, _imported(study))
+
+
+def _scope(study: StudyResults) -> str:
+    facts = environment_facts(study)
+    models = [own.get("Model") or own.get("Served name") or "" for own in facts.values()]
+    hardware = [next((own[name] for name in _HARDWARE if name in own), "") for own in facts.values()]
+    engines = {each.name: each.plan.engine for each in study.deployments if each.plan.engine != "openai"}
+    shared = len(study.names) > 1 and len(engines) == len(study.names) and len(set(engines.values())) == 1
+    names = [
+        f"{name} ({engines[name]})" if not shared and engines.get(name, "") not in name.lower() else name
+        for name in study.names
+    ]
+    if not names:
+        return ""
+    subject = f"compares {len(names)} deployments" if len(names) > 1 else "measures one deployment"
+    # Said only where it is known of every deployment.
+    subject += f" of {listing(models, 3)}" if all(models) else ""
+    subject += f", served by {engines[study.names[0]]}" if shared and all(engines.values()) else ""
+    subject += f" on {listing(hardware, 3)}" if all(hardware) else ""
+    groups = {result.group for results in study.checks.values() for result in results}
+    parts = [count(len(matchups(study.cases)), "case")] if study.cases else []
+    parts += [f"{count(len(groups), 'group')} of checks"] if groups else []
+    return f"This study {subject}: {listing(names, 8)}." + (f" It covers {listing(parts)}." if parts else "")
+
+
+def _status(study: StudyResults) -> Point:
+    kinds: dict[str, list[Outcome[RoundRecord]] | list[Outcome[ChecksRecord]]] = {
+        "round": [outcome for case in study.cases for outcome in case.rounds.values()],
+        "check run": [outcome for each in study.deployments for outcome in each.groups.values()],
+    }
+    if not study.complete:
+        lacking = {noun: sum(not each.accepted for each in outcomes) for noun, outcomes in kinds.items()}
+        parts = [f"{lacking[noun]:,} of {count(len(kinds[noun]), noun)}" for noun in kinds if lacking[noun]]
+        text = f"This run is incomplete: there is no valid result for {listing(parts)}."
+        return Point("Incomplete.", f"{text} Tables and figures hold valid rounds only.", "bad")
+    metrics = [record.metrics for case in study.cases for record in case.accepted]
+    parts = [count(len(outcomes), noun) for noun, outcomes in kinds.items() if outcomes]
+    text = f"Every {'imported' if study.manifest.imported else 'planned'} result is here: {listing(parts) or 'none'}."
+    if metrics and all(each.get(name) is not None for each in metrics for name in ("completed", "failed")):
+        done, failed = (round(sum(each[name] or 0 for each in metrics)) for name in ("completed", "failed"))
+        text += f" The rounds sent {count(done + failed, 'request')}, of which {failed or 'none'} failed."
+    return Point("Complete.", text, "good")
+
+
+def _missing(study: StudyResults) -> list[Point]:
+    points = []
+    for deployment in study.deployments:
+        waiting = _why_not_run(deployment)
+        missing = [(name, _why(each) or waiting) for name, each in deployment.outcomes() if not each.accepted]
+        for reason, same in grouped(missing, lambda pair: pair[1]).items():
+            points.append(
+                Point(f"{deployment.name}:", f"{listing((name for name, _ in same), 4)}: {reason}.")
+            )
+    if (more := len(points) - _MAX_REASONS) > 1:
+        return [*points[:_MAX_REASONS], Point("", f"{more} more; every failed attempt is listed further on.")]
+    return points
+
+
+def _why(outcome: Outcome[RoundRecord] | Outcome[ChecksRecord]) -> str:
+    if outcome.state == "failed":
+        return (
+            brief("; ".join(brief(problem) for problem in outcome.current[-1].problems), 400) or "not valid"
+        )
+    if outcome.state == "restorable":
+        return "a valid attempt is on record, which the next run will accept"
+    if outcome.state == "stale":
+        return "stale, since the study, the lock or the record has changed after it was measured"
+    return ""
+
+
+def _why_not_run(deployment: DeploymentResults) -> str:
+    if (starts := deployment.current_starts) and starts[-1].error:
+        return f"not run, because the start failed ({brief(starts[-1].error)})"
+    results = [
+        result for each in deployment.groups.values() if each.accepted for result in each.accepted.results
+    ]
+    if results and (reasons := unmet(deployment.plan.gates, results)):
+        return f"not run, because of {brief(reasons[0])}"
+    return "not run yet"
+
+
+def _imported(study: StudyResults) -> Notice | None:
+    text = (
+        "These figures come from another tool's result files. dayzero did not measure them: they passed "
+        "none of its validity checks, and nothing is proved about the weights, images or hardware."
+    )
+    return Notice(Point("Imported and unverified.", text, "warn")) if study.manifest.imported else None

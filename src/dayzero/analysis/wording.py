@@ -1,0 +1,74 @@
+"""Small helpers that put numbers, lists and outside text into sentences."""
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+NONE = "–"
+"""Stands in a table where there is no value."""
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# Control characters, and the marks that would reverse the direction of the text after them.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", re.sub(r"\r\n?", "\n", text)))
+
+
+def fixed(value: float | None, decimals: int) -> str:
+    """With that many decimals, or more where fewer than two digits would be left."""
+    if value is None or not math.isfinite(value):
+        return NONE
+    if value and decimals:
+        decimals = min(6, max(decimals, 1 - math.floor(math.log10(abs(value)))))
+    return f"{value:.{decimals}f}"
+
+
+def percent(share: float) -> str:
+    return f"{fixed(share * 100, 0 if abs(share) >= 0.0995 else 1)}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 120:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if rest else f"{minutes} min"
+
+
+def tokens(length: int) -> str:
+    """4096 is 4K, as in context lengths."""
+    for size, suffix in ((1024**2, "M"), (1024, "K")):
+        if length and length % size == 0:
+            return f"{length // size}{suffix}"
+    return f"{length:,}"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(items: Iterable[str], limit: int = 6) -> str:
+    """a, b and c, each once; past the limit, how many more there are."""
+    names = list(dict.fromkeys(items))
+    if len(names) > limit + 1:
+        names = [*names[:limit], f"{len(names) - limit:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def brief(text: str, limit: int = 240) -> str:
+    """The first line of a message, fit to stand inside a sentence."""
+    line = text.strip().partition("\n")[0].rstrip(" .:")
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In order of first appearance."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
