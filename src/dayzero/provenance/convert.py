@@ -9,6 +9,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
 from dayzero.provenance import llama
@@ -17,7 +18,6 @@ from dayzero.provenance.llama import Json, refuse
 from dayzero.provenance.progress import INTERVAL, Say
 from dayzero.provenance.structure import read_header
 
-Type = gguf.GGMLQuantizationType
 _FILE_TYPES = {
     "F32": gguf.LlamaFileType.ALL_F32,
     "F16": gguf.LlamaFileType.MOSTLY_F16,

@@ -34,7 +34,7 @@ class Refused(DayzeroError):
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, req: urllib.request.Request, *args: Any) -> urllib.request.Request | None:  # type: ignore[override]
+    def redirect_request(self, req: urllib.request.Request, *args: Any) -> urllib.request.Request | None:
         following = super().redirect_request(req, *args)
         if following and urlsplit(following.full_url)[:2] != urlsplit(req.full_url)[:2]:
             following.remove_header("Authorization")

@@ -1,5 +1,6 @@
 """Conda environments: locked package by package, and installed once for all studies."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -38,7 +39,8 @@ def install_locked(file: CondaFile, environment: LockedEnvironment, say: Say) ->
     # Packages have the prefix written into them, so it is built in place and marked when it is whole.
     with locked(prefix.with_suffix(".lock")):
         if not (prefix / _COMPLETE).exists():
-            shutil.rmtree(prefix, ignore_errors=True)
+            with locked(prefix.with_suffix(".log")):  # waits for a pip that outlived a killed run
+                shutil.rmtree(prefix, ignore_errors=True)
             conda.install(file, environment.conda, prefix, say)
             if environment.pip:
                 lines = [f"{p.name}=={p.version} --hash=sha256:{p.sha256}" for p in environment.pip]
@@ -72,7 +74,9 @@ def _solve(file: CondaFile, say: Say) -> LockedEnvironment:
 def _pip(prefix: Path, requirements: list[str], options: list[str], label: str, say: Say) -> None:
     say(label)
     env = os.environ | {"PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"}
-    with tempfile.NamedTemporaryFile("w") as wanted, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with tempfile.NamedTemporaryFile("w") as wanted, prefix.with_suffix(".log").open("a+") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)  # pip inherits this lock with its output
+        log.truncate(0)
         print(*requirements, sep="\n", file=wanted, flush=True)
         command = [str(prefix / "bin" / "python"), "-I", "-m", "pip", "install", "--no-input", "--no-compile"]
         command += ["--no-user", "--disable-pip-version-check", *options, "-r", wanted.name]

@@ -95,18 +95,14 @@ def listing(hub: Hub, revision: str | None) -> tuple[str, list[Listed]]:
             "check the model's hub, endpoint, repo and revision"
         ) from None
     for file in files:
-        if not is_inside(file.path):
+        if not _is_inside(file.path):
             raise DayzeroError(
                 f"{hub['repo']} lists {file.path!r}, which lies outside it; use another source"
             )
-    # A gated repository shows asterisks for its hashes until the terms are accepted.
-    return commit, [
-        file if re.fullmatch(r"[0-9a-f]{64}", file.sha256 or "") else file._replace(sha256=None)
-        for file in files
-    ]
+    return commit, files
 
 
-def is_inside(path: str) -> bool:
+def _is_inside(path: str) -> bool:
     return "\0" not in path and not {"", ".", ".."}.intersection(path.split("/"))
 
 
@@ -119,6 +115,8 @@ def _huggingface(hub: Hub, revision: str | None) -> tuple[str, list[Listed]]:
         for entry in page:
             if entry["type"] == "file":
                 large = entry.get("lfs")
+                if large and "*" in large["oid"]:  # a gated repository hides its hashes from strangers
+                    raise Refused(api, 403)
                 hashes = (str(large["oid"]), None) if large else (None, str(entry["oid"]))
                 files.append(Listed(str(entry["path"]), int(entry["size"]), *hashes))
         # Only the cursor is taken: a mirror's link points back at the hub that it stands in for.

@@ -20,7 +20,6 @@ def lock_image(image: str, deployment: Deployment, locker: Locker, say: Say, *, 
 
     def resolve() -> LockedImage:
         found = _resolve(image, deployment, say)
-        write_atomic(_last_seen(image, deployment), found.digest)
         say(f"{image} is {found.digest}")
         return found
 
@@ -29,10 +28,10 @@ def lock_image(image: str, deployment: Deployment, locker: Locker, say: Say, *, 
     entry = locker.entry(lambda lock: lock.images, key, resolve)
     if known and recheck and not parse(image).digest:
         try:
-            write_atomic(_last_seen(image, deployment), _current(image, entry, deployment))
+            write_atomic(_last_seen(image, entry), _current(image, entry, deployment))
         except DayzeroError as error:
             say(f"cannot tell whether {image} has moved, so the locked digest stands: {error}")
-        if warning := moved(image, entry, deployment):
+        if warning := moved(image, entry):
             say(f"warning: {warning}")
     return entry
 
@@ -41,10 +40,10 @@ def to_run(image: str, entry: LockedImage) -> str:
     return entry.digest if entry.local else f"{parse(image).name}@{entry.digest}"
 
 
-def moved(image: str, entry: LockedImage, deployment: Deployment) -> str | None:
+def moved(image: str, entry: LockedImage) -> str | None:
     """From the last look at the tag, so that a server's start needs no network."""
-    note = _last_seen(image, deployment)
-    if parse(image).digest or not note.exists() or (current := note.read_text()) == entry.digest:
+    note = _last_seen(image, entry)
+    if not note.exists() or (current := note.read_text()) == entry.digest:
         return None
     return (
         f"the tag {image} has moved to {current}; the locked {entry.digest} is run "
@@ -52,8 +51,8 @@ def moved(image: str, entry: LockedImage, deployment: Deployment) -> str | None:
     )
 
 
-def _last_seen(image: str, deployment: Deployment) -> Path:
-    return cache_dir() / "tags" / fingerprint(image_key(image, deployment))
+def _last_seen(image: str, entry: LockedImage) -> Path:
+    return cache_dir() / "tags" / fingerprint(image, entry.digest)
 
 
 def _current(image: str, entry: LockedImage, deployment: Deployment) -> str:
@@ -70,12 +69,12 @@ def _resolve(image: str, deployment: Deployment, say: Say) -> LockedImage:
     from dayzero.provenance import registry
 
     reference = parse(image)
-    is_id = re.fullmatch(r"(sha256:)?[0-9a-f]{64}", image)
+    only_local = reference.host == "localhost" or re.fullmatch(r"(sha256:)?[0-9a-f]{64}", image)
     here = None if reference.digest else _inspect(image, deployment)
     # An image that was built here wins over a registry's of the same name, as it does in `docker run`.
-    if here and (is_id or not here[1]):
+    if here and (only_local or not here[1]):
         return LockedImage(digest=here[0], local=True)
-    if is_id or reference.host == "localhost":
+    if only_local:
         raise DayzeroError(f"image: the container runtime has no {image}; build or load it first")
     try:
         return LockedImage(digest=registry.platform_digest(reference, image_platform(deployment)))
@@ -93,10 +92,8 @@ def _inspect(image: str, deployment: Deployment) -> tuple[str, bool] | None:
     """The id of this machine's image of that name, and whether it may have come from a registry."""
     if deployment.kubernetes:
         return None
-    try:
-        runtime = (deployment.container or Container()).cli()
-    except DayzeroError:
-        return None  # locking needs no runtime
+    host = next(each.host for each in deployment.launches.values() if each.image == image)
+    runtime = (deployment.container or Container()).cli(host)
     answer = Shell().run([*runtime, "image", "inspect", image], timeout=60)
     try:
         found = json.loads(answer.stdout)[0]

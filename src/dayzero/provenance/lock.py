@@ -17,6 +17,7 @@ from dayzero.provenance.conda_file import CondaFile, conda_platform, read_conda_
 from dayzero.provenance.hashing import File, digest_of, hash_files, walk
 from dayzero.records.base import DamagedRecord, Part, Record
 from dayzero.records.provenance import HashedFile
+from dayzero.study.command import flag_value
 from dayzero.study.deployments import Deployment
 from dayzero.study.fields import fingerprint
 from dayzero.study.schema import Study
@@ -82,6 +83,13 @@ def model_key(model: Model) -> str:
 
 
 def image_platform(deployment: Deployment) -> str:
+    """The one that the study names for its containers or Pods, or else docker's default here."""
+    if deployment.kubernetes:
+        selector = deployment.kubernetes.patch.get("spec", {}).get("nodeSelector")
+        if isinstance(selector, dict) and "kubernetes.io/arch" in selector:
+            return f"linux/{selector['kubernetes.io/arch']}"
+    elif deployment.container and (named := flag_value(" ".join(deployment.container.options), "--platform")):
+        return named
     machine = platform.machine()
     native = "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
     return os.environ.get("DOCKER_DEFAULT_PLATFORM") or native

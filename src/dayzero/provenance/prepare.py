@@ -59,13 +59,18 @@ def prepare(
     study: Study, deployment: Deployment, say: Say, remote: Shell | None = None, remote_root: str = "/weights"
 ) -> Prepared:
     """Both of the above. With everything in place it uses no network and reads only files that changed."""
+    before = pins(study, deployment)
     engine = _engine(study, deployment, say, recheck=False)
     models = prepare_weights(study, deployment, say, remote, remote_root)
+    after = pins(study, deployment)
+    if not before.items() <= after.items():
+        # The lock was updated meanwhile, so the pins might name something else than what was verified.
+        return prepare(study, deployment, say, remote, remote_root)
     record = engine.record.model_copy(
         update={
             "models": models.record.models,
             "caveats": models.record.caveats + engine.record.caveats,
-            "pins": pins(study, deployment),
+            "pins": after,
         }
     )
     return Prepared(record, models.models, models.tokenizer, engine.prefix, engine.mounts)
@@ -81,10 +86,10 @@ def lock_study(study: Study, say: Say, *, update: bool) -> None:
         if spec := environment_of(deployment):
             lock_environment(read_conda_file(spec, study), locker, say)
         for model in deployment.all_models.values():
-            if model.repo or not (deployment.url or deployment.kubernetes):
+            if model.repo or not (deployment.url or _runs_elsewhere(deployment)):
                 weights.lock_model(model, locker, Site(), say)
             elif not deployment.url:
-                say(f"{model.path} is on the cluster's volume; a run locks it")
+                say(f"{model.path} is on another machine; a run locks it")
     if update or not study.lock_file.exists():
         write_lock(study, locker.read())
 
@@ -111,9 +116,14 @@ def _engine(study: Study, deployment: Deployment, say: Say, *, recheck: bool) ->
         images={name: images.to_run(name, entry) for name, entry in locked.items()},
         packages=packages,
         mounts=hashes,
-        caveats=[text for name, entry in locked.items() if (text := images.moved(name, entry, deployment))],
+        caveats=[text for name, entry in locked.items() if (text := images.moved(name, entry))],
     )
     return Prepared(record, prefix=prefix, mounts=mounts)
+
+
+def _runs_elsewhere(deployment: Deployment) -> bool:
+    context = deployment.container and deployment.container.context
+    return bool(deployment.kubernetes or context or all(each.host for each in deployment.launches.values()))
 
 
 def _tokenizer(folder: Path | None) -> Path | None:

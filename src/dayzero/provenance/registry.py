@@ -76,8 +76,7 @@ def _manifest(image: Reference) -> requests.Response:
 
         def get(scheme: str, authorization: str | None = None) -> requests.Response:
             headers = {"Accept": _ACCEPT} | ({"Authorization": authorization} if authorization else {})
-            # Any auth keeps requests from replacing the header with an entry of ~/.netrc.
-            return session.get(f"{scheme}://{address}", headers=headers, auth=lambda r: r, timeout=_TIMEOUT)
+            return session.get(f"{scheme}://{address}", headers=headers, auth=_as_given, timeout=_TIMEOUT)
 
         try:
             response = get(scheme := "https")
@@ -97,6 +96,11 @@ def _manifest(image: Reference) -> requests.Response:
     return response
 
 
+def _as_given(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Keeps requests from replacing the Authorization header with an entry of ~/.netrc."""
+    return request
+
+
 def _may_be_plain(host: str) -> bool:
     """Like docker, speak plain HTTP only to this machine and to registries that the user names."""
     named = os.environ.get("DAYZERO_INSECURE_REGISTRIES", "").replace(",", " ").split()
@@ -105,8 +109,9 @@ def _may_be_plain(host: str) -> bool:
 
 def _authorization(session: requests.Session, image: Reference, challenge: str) -> str | None:
     login = _login(image)
+    basic = "Basic " + base64.b64encode(":".join(login).encode()).decode() if login else None
     if not challenge.lower().startswith("bearer"):
-        return login and "Basic " + base64.b64encode(":".join(login).encode()).decode()
+        return basic
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     realm = fields["realm"]
     if not realm.startswith("https://") and not _may_be_plain(urlsplit(realm).netloc):
@@ -116,8 +121,8 @@ def _authorization(session: requests.Session, image: Reference, challenge: str) 
         grant = {"grant_type": "refresh_token", "refresh_token": login[1], "client_id": "dayzero"}
         response = session.post(realm, data=query | grant, timeout=_TIMEOUT, allow_redirects=False)
     else:
-        basic = (login[0].encode(), login[1].encode()) if login else None
-        response = session.get(realm, params=query, auth=basic, timeout=_TIMEOUT)
+        headers = {"Authorization": basic} if basic else {}
+        response = session.get(realm, params=query, headers=headers, auth=_as_given, timeout=_TIMEOUT)
     if response.status_code != 200:
         return None
     return f"Bearer {response.json().get('token') or response.json()['access_token']}"

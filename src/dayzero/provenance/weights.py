@@ -72,7 +72,7 @@ def verified(model: Model, study: Study, site: Site, say: Say) -> Verified:
         return Verified(record, path, folder)
     if site.shell:
         raise DayzeroError(
-            f"gguf: {source} cannot be converted on a cluster; name a model that is GGUF already"
+            f"gguf: {source} cannot be converted on another machine; name a model that is GGUF already"
         )
     target, derived = _converted(folder, record, model.gguf, say)
     return Verified(record.model_copy(update={"derived": [derived]}), target, folder)

@@ -1,0 +1,177 @@
+import base64
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from provenance.scripted_hub import Loopback, sha256
+
+from dayzero.errors import DayzeroError
+from dayzero.provenance.lock import pins
+from dayzero.provenance.prepare import lock_study, prepare, prepare_engine
+from dayzero.provenance.references import DEFAULT_REGISTRY, parse
+
+NO_RUNTIME = {"runtime": "false", "options": ["--platform linux/amd64"]}
+BASIC = base64.b64encode(b"user:pass:word").decode()
+
+
+class ScriptedRegistry(Loopback):
+    """Like the large registries, it wants a token even from an anonymous client."""
+
+    private = False
+    basic = False
+
+    def push(self, build):
+        self.digests = {arch: f"sha256:{sha256(f'{build}{arch}'.encode())}" for arch in ("arm64", "amd64")}
+        entries = [{"digest": "sha256:" + "0" * 64, "platform": {"os": "unknown", "architecture": "unknown"}}]
+        for arch, digest in self.digests.items():
+            variant = {"variant": "v8"} if arch == "arm64" else {}
+            entries.append({"digest": digest, "platform": {"os": "linux", "architecture": arch} | variant})
+        self.index = json.dumps({"manifests": entries}).encode()
+
+    def answer(self, request):
+        given = request.headers["Authorization"]
+        if request.route == "/token":
+            known = given == f"Basic {BASIC}" or request.form.get("refresh_token") == "identity"
+            scope = (request.query | request.form)["scope"]
+            return (401, {}, b"") if self.private and not known else (200, {}, {"token": scope})
+        if given != (f"Basic {BASIC}" if self.basic else "Bearer repository:org/engine:pull"):
+            bearer = f'Bearer realm="{self.url}/token",service="s"'
+            return 401, {"WWW-Authenticate": 'Basic realm="r"' if self.basic else bearer}, b""
+        return (404, {}, b"") if request.route.endswith("/absent") else (200, {}, self.index)
+
+
+@pytest.fixture
+def registry():
+    with ScriptedRegistry() as server:
+        server.push(1)
+        server.name = f"{server.host}/org/engine"
+        yield server
+
+
+def run_as(study_with, image, **keys):
+    return prepare(*study_with(image=image, **{"container": NO_RUNTIME} | keys), print).record.images[image]
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "tag"),
+    [
+        ("busybox", f"{DEFAULT_REGISTRY}/library/busybox", "latest"),
+        ("busybox:1.36", f"{DEFAULT_REGISTRY}/library/busybox", "1.36"),
+        ("vllm/vllm-openai:v0.30.0", f"{DEFAULT_REGISTRY}/vllm/vllm-openai", "v0.30.0"),
+        ("registry:5000/a/b/c", "registry:5000/a/b/c", "latest"),
+        ("localhost/built:dev", "localhost/built", "dev"),
+    ],
+)
+def test_names_are_read_as_docker_reads_them(image, name, tag):
+    assert (parse(image).name, parse(image).tag) == (name, tag)
+
+
+@pytest.mark.parametrize("image", ["Upper/Case", "a@sha256:abc", "--privileged", "a b", "http://a/b"])
+def test_a_malformed_name_is_refused(image):
+    with pytest.raises(DayzeroError, match="is not an image's name"):
+        parse(image)
+
+
+@pytest.mark.parametrize("suffix", ["", ":v1", "@{}", ":v1@{}"])
+def test_an_index_is_resolved_to_the_platforms_digest(registry, study_with, suffix):
+    image = registry.name + suffix.format(f"sha256:{sha256(registry.index)}")
+    assert run_as(study_with, image) == f"{registry.name}@{registry.digests['amd64']}"
+    arm = {"patch": {"spec": {"nodeSelector": {"kubernetes.io/arch": "arm64"}}}}
+    assert run_as(study_with, image, container=None, kubernetes=arm).endswith(registry.digests["arm64"])
+
+
+def test_a_moved_tag_is_a_caveat_and_the_locked_digest_runs(registry, study_with):
+    study, deployment = study_with(image=f"{registry.name}:v1", container=NO_RUNTIME)
+    first = prepare(study, deployment, print).record
+    registry.push(2)
+    prepare_engine(study, deployment, print)
+    registry.requests.clear()
+    moved = prepare(study, deployment, print).record
+    assert not registry.requests and not first.caveats
+    assert (moved.images, moved.pins) == (first.images, pins(study, deployment))
+    assert f"has moved to {registry.digests['amd64']}" in moved.caveats[0]
+    lock_study(study, print, update=True)
+    updated = prepare(study, deployment, print).record
+    assert updated.pins != first.pins and not updated.caveats
+
+
+def test_an_unreachable_registry_fails_only_a_tag_that_is_not_locked(study_with):
+    with ScriptedRegistry() as registry:
+        registry.push(1)
+        name = f"{registry.host}/org/engine"
+        locked = run_as(study_with, f"{name}:v1")
+    assert prepare_engine(*study_with(image=f"{name}:v1", container=NO_RUNTIME), print).record.images
+    assert run_as(study_with, locked) == locked
+    with pytest.raises(DayzeroError, match="cannot be reached"):
+        run_as(study_with, f"{name}:v2")
+
+
+@pytest.mark.parametrize("kind", ["auth", "basic", "identitytoken", "helper"])
+def test_dockers_stored_credentials_are_used(registry, study_with, tmp_path, monkeypatch, kind):
+    registry.private, registry.basic = True, kind == "basic"
+    with pytest.raises(DayzeroError, match="docker login"):
+        run_as(study_with, registry.name)
+    stored = {"identitytoken": "identity"} if kind == "identitytoken" else {"auth": BASIC}
+    config = {"credsStore": "test"} if kind == "helper" else {"auths": {registry.url: stored}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    helper = tmp_path / "docker-credential-test"
+    helper.write_text("""#!/bin/sh\necho '{"Username": "user", "Secret": "pass:word"}'""")
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert run_as(study_with, registry.name).endswith(registry.digests["amd64"])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "platform", "message"),
+    [
+        (":absent", "amd64", "has no org/engine:absent"),
+        ("@sha256:" + "1" * 64, "amd64", "fails its digest"),
+        (":v1", "s390x", "no image for linux/s390x, only for linux/arm64/v8, linux/amd64;"),
+    ],
+)
+def test_an_image_that_cannot_run_is_refused(registry, study_with, suffix, platform, message):
+    container = NO_RUNTIME | {"options": [f"--platform=linux/{platform}"]}
+    with pytest.raises(DayzeroError, match=message):
+        run_as(study_with, registry.name + suffix, container=container)
+
+
+def test_an_image_that_was_built_here_is_pinned_by_its_id(registry, study_with, tmp_path):
+    (tmp_path / "answer").write_text(json.dumps([{"Id": "sha256:" + "a" * 64, "RepoDigests": []}]))
+    runtime = {"runtime": f"sh -c 'cat {tmp_path}/answer'"}
+    assert run_as(study_with, f"{registry.name}:dev", container=runtime) == "sha256:" + "a" * 64
+    assert not registry.requests
+    with pytest.raises(DayzeroError, match="build or load it first"):
+        run_as(study_with, "localhost/never-built")
+
+
+@pytest.mark.cluster
+@pytest.mark.skipif(
+    not (os.environ.get("TEST_IMAGE") and shutil.which("podman")),
+    reason="needs podman, and TEST_IMAGE naming a two-architecture image with /etc/arch",
+)
+def test_a_real_registry_and_podman(study_with):
+    def podman(*arguments):
+        return subprocess.check_output(["podman", *arguments], text=True).strip()
+
+    name, container = os.environ["TEST_IMAGE"].partition("@")[0], {"runtime": "podman"}
+    for arch in ("arm64", "amd64"):
+        options = container | {"options": [f"--platform linux/{arch}"]}
+        images = (f"{name}:latest", os.environ["TEST_IMAGE"], f"{name}:{arch}")
+        [pinned] = {run_as(study_with, image, container=options) for image in images}
+        assert podman("run", "--rm", "--network", "none", pinned, "cat", "/etc/arch") == arch
+
+    def build():
+        source = podman("create", pinned, "true")
+        built = podman("commit", "-q", source, "localhost/dayzero-built:dev")
+        podman("rm", source)
+        return f"sha256:{built}"
+
+    first = build()
+    study, deployment = study_with(image="localhost/dayzero-built:dev", container=container)
+    assert list(prepare_engine(study, deployment, print).record.images.values()) == [first]
+    second = build()
+    record = prepare_engine(study, deployment, print).record
+    assert list(record.images.values()) == [first] and f"moved to {second}" in record.caveats[0]
+    podman("rmi", first, second)
