@@ -43,7 +43,7 @@ def mismatch(answer: str, expect: Expect, prompt: str = "") -> str | None:
 
 def bare(text: str) -> str:
     """Without the emphasis, quotes and full stop that a model puts around a one-word answer."""
-    return folded(text).lstrip("*_`\"'“「 ").rstrip("*_`\"'”」 .!。।") or folded(text)
+    return folded(text).lstrip("*_`\"'“„«「 ").rstrip("*_`\"'”“»」 .!。।") or folded(text)
 
 
 def mentions(answer: str, wanted: str) -> bool:
@@ -73,9 +73,11 @@ def states_number(answer: str, wanted: float, prompt: str = "") -> bool:
     is set out as the result of some working."""
     text = "\n".join(map(folded, answer.replace("−", "-").strip().splitlines()))
     if not re.search(r"\d", text):
-        text = re.sub(rf"\b({'|'.join(_SMALL)})\b", lambda word: str(_SMALL.index(word[0])), text)
+        text = re.sub(rf"(?<!ty[- ])\b({'|'.join(_SMALL)})\b", lambda word: str(_SMALL.index(word[0])), text)
     found = list(_NUMBER.finditer(text))
     if not found or _value(found[-1]) != wanted or is_evasive(answer) or _SCALED.match(text, found[-1].end()):
+        return False
+    if re.search(r"(?:[<>≤≥~]=? ?|\d ?[-–] ?)$", text[: found[-1].start()][-4:]):  # a bound or a range
         return False
     given, stated = set(map(_value, _NUMBER.finditer(folded(prompt)))), set(map(_value, found))
     if wanted in given:  # or else a copy of the question would pass

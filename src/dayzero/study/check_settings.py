@@ -157,6 +157,8 @@ class Recall(Strict):
                 raise ValueError(f"tier {tier:,} leaves under 256 tokens for the prompt; lower reserve")
         if len({depth_name(depth) for depth in self.depths}) < len(self.depths):
             raise ValueError("a depth is listed twice; remove one")
+        if any(seeds and len(set(seeds)) < len(seeds) for seeds in (self.seeds, *self.tiers.values())):
+            raise ValueError("a seed is listed twice; remove one")
         return self
 
     def prompt_tokens(self, tier: int) -> int:

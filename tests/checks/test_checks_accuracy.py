@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+from checks.checks_server import Raw
+
+from dayzero.checks.accuracy import scores
+from dayzero.checks.run import prepare_groups
+from dayzero.errors import DayzeroError
+from dayzero.study.check_settings import Accuracy
+
+TASKS = {"tasks": "capitals", "task_folder": str(Path(__file__).with_name("tasks"))}
+OUTPUT = {
+    "version": "0.4.13",
+    "results": {
+        "gsm8k": {
+            "alias": "gsm8k",
+            "sample_len": 200,
+            "exact_match,strict-match": 0.5,
+            "exact_match_stderr,strict-match": 0.035,
+            "exact_match,flexible-extract": 0.9,
+            "exact_match_stderr,flexible-extract": "N/A",
+        }
+    },
+    "higher_is_better": {"gsm8k": {"exact_match": True}},
+    "n-samples": {"gsm8k": {"original": 1319, "effective": 200}},
+}
+
+
+@pytest.mark.parametrize(
+    ("settings", "statuses"),
+    [
+        ({}, ["pass", "pass"]),
+        ({"threshold": "90%"}, ["fail", "pass"]),
+        ({"threshold": 0.8, "metric": "exact_match,flexible-extract"}, ["pass", "pass"]),
+        ({"threshold": 0.8, "metric": "acc"}, ["pass", "pass", "error"]),
+    ],
+)
+def test_scores_come_with_their_errors_and_meet_the_threshold_or_fail(settings, statuses):
+    rows = list(scores(OUTPUT, "gsm8k", Accuracy(**settings)))
+    assert [row.status for row in rows] == statuses
+    assert rows[0].check == "gsm8k/exact_match,strict-match"
+    assert rows[0].detail.startswith("0.5000 ± 0.0350 on 200 samples")
+    assert [row.facts["stderr"] for row in rows[:2]] == [0.035, None]
+
+
+@pytest.mark.parametrize(
+    ("script", "detail"),
+    [
+        ('echo "refused $OPENAI_API_KEY; arguments: $*"; exit 1', "refused [redacted]"),
+        ("exec sleep 60", "no result within"),
+    ],
+)
+def test_a_harness_that_fails_is_an_error_with_its_log(run, monkeypatch, tmp_path, script, detail):
+    python = tmp_path / "bin" / "python"
+    python.parent.mkdir()
+    python.write_text(f"#!/bin/sh\n{script}\n")
+    python.chmod(0o755)
+    monkeypatch.setattr("dayzero.checks.accuracy.install", lambda *_: tmp_path)
+    limit = 0.2 if "sleep" in script else 60
+    result = run("accuracy", {"api_key": "very-secret"}, accuracy={"timeout": limit})["gsm8k"]
+    log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
+    assert result.status == "error" and detail in result.detail and detail in log
+    assert "very-secret" not in log + result.detail and log.count("[redacted]") <= 1
+
+
+@pytest.mark.cluster
+@pytest.mark.usefixtures("lm_eval")
+def test_the_real_harness_scores_a_local_task(run, server, study_with):
+    server.key = "the-servers-key"
+    server.fault = lambda body, right: right.but(content="Paris")
+    settings = TASKS | {"api": "chat", "limit": 4, "threshold": 0.5}
+    result = run("accuracy", {"api_key": server.key}, accuracy=settings)["capitals/exact_match"]
+    assert (result.status, result.detail) == ("fail", "0.2500 ± 0.2500 on 4 samples; threshold 0.5")
+
+    server.fault = lambda *_: Raw(500)
+    result = run("accuracy", {"api_key": server.key}, accuracy=settings)["capitals"]
+    assert result.status == "error" and "500" in result.detail
+
+    study = study_with(checks="accuracy", accuracy=TASKS | {"tasks": "capitols"})
+    with pytest.raises(DayzeroError, match="has no task capitols"):
+        prepare_groups(study, study.deployments["d"], print)
