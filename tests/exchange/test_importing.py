@@ -120,7 +120,7 @@ def european(text):
         "Day 0, all rounds,,\n,,,\n\n" + ROUNDS.replace("\n", "\n,,,\n\n"),
         ROUNDS.replace("engine,case", "Engine, CASE ").replace("p95_ttft_ms", "P95 TTFT (ms)"),
         ROUNDS.replace("vllm", "vLLM"),
-        ROUNDS.replace("_ms", "_s").replace("96.5", "0.0965").replace("93.125", "0.09").replace("105.5", ".1"),
+        ROUNDS.replace("_ms", "_s").replace("96.5", "0.0965").replace("93.125", ".09").replace("105.5", ".1"),
         ROUNDS.replace("96.5", "96.5 ms"),
         ROUNDS + "Total,,6,12288,384,12,48,0,4158.5,295.125\n",
         ROUNDS + ROUNDS,

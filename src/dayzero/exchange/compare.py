@@ -11,7 +11,7 @@ from dayzero.errors import DayzeroError
 from dayzero.exchange.sides import Medians, Served, Side
 
 _LATENCY_STATISTICS = ("p95", "p99", "median", "mean")
-_HIGHER_IS_BETTER = ("throughput", "goodput", "slo_rate", "completed")
+_HIGHER_IS_BETTER = ("throughput", "goodput", "slo_max_rate", "completed")
 _LOWER_IS_BETTER = ("_ms", "duration", "failed", "joules", "energy")
 
 
@@ -159,9 +159,9 @@ def _pair(
 
 def _headline(old: Medians, new: Medians) -> Iterator[str]:
     """Throughput, and the best statistic of each latency that both sides have."""
-    if "slo_rate" in old.stats:
+    if "slo_max_rate" in old.stats:
         # The other metrics of a search are taken at the rate that it found, which differs by side.
-        yield "slo_rate"
+        yield "slo_max_rate"
         return
     yield "output_throughput" if "output_throughput" in old.stats else "request_throughput"
     for quantity in "ttft", "tpot", "e2el":

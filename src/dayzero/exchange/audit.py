@@ -1,0 +1,165 @@
+"""Checks a site: its hashes, its rounds from their raw timings, and its report from its rounds.
+
+A site is only ever read as data. The report is built again from our own notebook templates.
+"""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from dayzero.analysis.report import build_report
+from dayzero.analysis.wording import count
+from dayzero.errors import DayzeroError
+from dayzero.exchange import site as sites
+from dayzero.exchange.contents import contents
+from dayzero.exchange.recompute import recompute_study
+from dayzero.records.base import DamagedRecord
+
+_SUMMARIES = ("summary.csv", "checks.csv")
+
+
+@dataclass
+class Audit:
+    digest: str
+    problems: list[str] = field(default_factory=list)
+    verified: list[str] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+
+
+def audit_site(site: Path, say: Callable[[str], None], expect: str | None = None) -> Audit:
+    """Each stage relies on the one before it, so the first that fails is the last."""
+    for name in sites.SUMS, sites.SEAL:
+        if not (site / name).is_file():
+            raise DayzeroError(f"{site} has no {name}; name a folder that `dayzero publish` wrote")
+    hashes = sites.hash_site(site)
+    seal = sites.Seal.read(site / sites.SEAL)
+    audit = Audit(sites.digest_of(hashes, seal))
+    audit.problems += _hash_problems(hashes, sites.listed_hashes(site))
+    if not audit.problems and audit.digest != seal.digest:
+        audit.problems.append(
+            f"files have changed since {sites.SEAL} sealed them, and {sites.SUMS} with them"
+        )
+    if expect is not None and audit.digest != expect.strip().lower().removeprefix("sha256:"):
+        audit.problems.append(f"the site's digest is {audit.digest}, not {expect}")
+    if not audit.problems:
+        audit.verified.append(f"the hashes of {count(len(hashes), 'file')}")
+    try:
+        # Even after a wrong hash, so as to name the figure that was changed.
+        _records(site, seal, audit)
+    except DamagedRecord as error:
+        audit.problems.append(str(error))
+    if not audit.problems:
+        with tempfile.TemporaryDirectory() as scratch:
+            _report(site, seal, rebuild(site, seal.study, Path(scratch), say), audit)
+    if audit.problems and seal.dayzero_version != version("dayzero"):
+        audit.problems.append(f"dayzero {seal.dayzero_version} wrote this site; audit it with that version")
+    audit.problems = [problem.replace(f"{site}{os.sep}results", "results") for problem in audit.problems]
+    return audit
+
+
+def _hash_problems(found: dict[str, str], listed: dict[str, str]) -> Iterator[str]:
+    for name in sorted(found | listed):
+        if found.get(name) != listed.get(name):
+            state = "is missing" if name not in found else "was changed" if name in listed else "was added"
+            yield f"{name} {state}, by {sites.SUMS}"
+
+
+def _records(site: Path, seal: sites.Seal, audit: Audit) -> None:
+    results = sites.site_results(site, seal.study)
+    allowed = {item.path for item in contents(results)} | {results.folder / name for name in _SUMMARIES}
+    for name in sites.site_files(site):
+        if name.startswith("results/") and site / name not in allowed:
+            audit.problems.append(f"{name} is no record of this study, or differs from the attempt it copies")
+    found = recompute_study(results)
+    audit.problems += found.problems
+    if found.measured:
+        audit.verified.append(
+            f"every metric of {count(found.measured, 'round')}, from raw timings and telemetry"
+        )
+    if detailed := found.imported[True]:
+        audit.verified.append(f"the latencies of {count(detailed, 'imported round')}, from their timings")
+        audit.unverified.append(f"the throughput and totals of {count(detailed, 'imported round')}")
+    if summaries := found.imported[False]:
+        audit.unverified.append(f"{count(summaries, 'imported round')} without raw timings, taken as stated")
+    if found.groups:
+        audit.unverified.append(
+            f"the verdicts and times in {count(found.groups, 'group')} of checks, as recorded"
+        )
+
+
+def rebuild(site: Path, study: str, folder: Path, say: Callable[[str], None]) -> Path:
+    """All that a site should hold beside its records, built in `folder` from links to them."""
+    theirs, ours = sites.site_results(site.absolute(), study), sites.site_results(folder, study)
+    ours.folder.mkdir(parents=True)
+    for path in theirs.folder.iterdir():
+        if path.name not in _SUMMARIES:
+            (ours.folder / path.name).symlink_to(path)
+    build_report(ours, folder, say)
+    for name, content in sites.front_files(ours).items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def _report(site: Path, seal: sites.Seal, rebuilt: Path, audit: Audit) -> None:
+    same_painter = seal.painter == sites.painter()
+    summaries = {f"results/{seal.study}/{name}" for name in _SUMMARIES}
+    theirs = {name for name in sites.site_files(site) if not name.startswith("results/") or name in summaries}
+    files = (path for pattern in ("*", "figures/*") for path in rebuilt.glob(pattern) if path.is_file())
+    ours = {path.relative_to(rebuilt).as_posix() for path in files} | summaries
+    for name in sorted((theirs | ours) - {sites.SUMS, sites.SEAL}):
+        if name not in theirs or name not in ours:
+            audit.problems.append(f"{name} {'is missing' if name in ours else 'is no part of the report'}")
+        elif same_painter or not name.startswith("figures/"):
+            try:
+                pair = [_comparable(folder / name, pictures=same_painter) for folder in (site, rebuilt)]
+            except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                audit.problems.append(f"{name} is damaged")
+            else:
+                audit.problems += [f"{name}: {_difference(*pair)}"] if pair[0] != pair[1] else []
+    if not audit.problems:
+        audit.verified.append(
+            "summary.csv, checks.csv, the pages, the article and the notebooks, from the records"
+        )
+        if figures := sum(name.endswith(".png") for name in ours):
+            if same_painter:
+                audit.verified.append(f"{count(figures, 'chart')}, drawn again")
+            else:
+                audit.unverified.append(
+                    f"{count(figures, 'chart')}, drawn with other libraries or fonts than here"
+                )
+
+
+def _comparable(path: Path, *, pictures: bool) -> str:
+    """A file as text, less what depends on the machine that built it."""
+    if path.suffix == ".png":
+        return _pixels(path.read_bytes())
+    if path.suffix != ".ipynb":
+        return path.read_bytes().decode()
+    notebook: dict[str, Any] = json.loads(path.read_bytes())
+    notebook["metadata"].pop("language_info", None)
+    for output in (output for cell in notebook["cells"] for output in cell.get("outputs", ())):
+        if "image/png" in (data := output.get("data", {})):
+            data["image/png"] = _pixels(base64.b64decode("".join(data["image/png"]))) if pictures else ""
+    return json.dumps(notebook, indent=0, sort_keys=True, ensure_ascii=False)
+
+
+def _pixels(png: bytes) -> str:
+    with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
+        return f"a picture with the pixels {hashlib.sha256(image.tobytes()).hexdigest()[:16]}"
+
+
+def _difference(theirs: str, ours: str) -> str:
+    at = next(at for at, (one, other) in enumerate(zip_longest(theirs, ours)) if one != other)
+    shown = (" ".join(text[max(at - 50, 0) : at + 30].split()) for text in (theirs, ours))
+    return "it has “{}”, where the records give “{}”".format(*shown)

@@ -1,0 +1,131 @@
+"""Writes a static site: scrubbed records first, and then a report that has seen nothing else."""
+
+import gzip
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from dayzero.analysis.report import build_report
+from dayzero.analysis.summary import summary_csv
+from dayzero.errors import DayzeroError
+from dayzero.exchange import site as sites
+from dayzero.exchange.contents import contents
+from dayzero.exchange.private import learn
+from dayzero.exchange.recompute import recompute_study
+from dayzero.exchange.scrubbing import Scrubber
+from dayzero.records.layout import Results
+
+_BASE64_IMAGE = re.compile(r'"image/png": "[^"]*"')
+_BLOCK = 4 * 2**20
+
+
+def publish_site(
+    results: Results,
+    output: Path,
+    say: Callable[[str], None],
+    hide: Iterable[str] = (),
+    keep: Iterable[str] = (),
+) -> sites.Seal:
+    """`output` is not touched until the new site is whole and has been searched for leaks."""
+    results.manifest()
+    output, study = output.resolve(), results.folder.name
+    _require_replaceable(output, results)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as scratch:
+        site = Path(scratch, "new")
+        copy = sites.site_results(site, study)
+        scrubber = copy_scrubbed(results, copy, hide, keep)
+        build_report(copy, site, say)
+        for name, content in sites.front_files(copy).items():
+            (site / name).write_bytes(content)
+        require_clean(site, scrubber)
+        seal = sites.seal_site(site, study)
+        _require_replaceable(output, results)
+        _swap(site, output, Path(scratch, "old"))
+    return seal
+
+
+def copy_scrubbed(
+    results: Results, copy: Results, hide: Iterable[str] = (), keep: Iterable[str] = ()
+) -> Scrubber:
+    items = list(contents(results))
+    private = learn((item.texts() for item in items), hide, keep)
+    scrubber = Scrubber(private)
+    _require_public_names(results, scrubber)
+    for item in items:
+        item.copy(copy.folder / item.path.relative_to(results.folder), scrubber)
+    if problems := recompute_study(copy).problems:
+        shown = "\n".join(
+            f"- {each.replace(str(copy.folder), str(results.folder))}" for each in problems[:10]
+        )
+        raise DayzeroError(
+            f"these records would fail an audit; restore them, or use `dayzero rerun`:\n{shown}"
+        )
+    if summary_csv(copy) != summary_csv(results):
+        raise DayzeroError(f"{results.folder} changed while it was copied; publish when its run has ended")
+    return scrubber
+
+
+def require_clean(site: Path, scrubber: Scrubber) -> None:
+    """Pictures are drawn from what is searched here, and their bytes spell short names by chance."""
+    for name in sites.site_files(site):
+        leak = scrubber.leak(name)
+        if not name.endswith(".png"):
+            with (gzip.open if name.endswith(".gz") else open)(site / name, "rb") as file:
+                while not leak and (lines := file.readlines(_BLOCK)):
+                    leak = scrubber.leak(_BASE64_IMAGE.sub("", b"".join(lines).decode(errors="replace")))
+        if leak:
+            raise DayzeroError(
+                f"nothing was published, because {name} would hold the private value {leak}; "
+                "if that is no secret, pass it to --keep"
+            )
+
+
+def _require_public_names(results: Results, scrubber: Scrubber) -> None:
+    manifest = results.manifest()
+    names = [results.folder.name, manifest.study]
+    for each in manifest.deployments:
+        names += [
+            each.name,
+            *each.checks,
+            *(name for case in each.cases for name in (case.name, case.family)),
+        ]
+    for name in dict.fromkeys(names):
+        if leak := scrubber.leak(name):
+            raise DayzeroError(
+                f"nothing was published, because the name {name} holds the private value {leak}, and a "
+                "site's folders bear such names; rename it in the study, or pass the value to --keep"
+            )
+
+
+def _require_replaceable(output: Path, results: Results) -> None:
+    records = results.folder.resolve()
+    if records.is_relative_to(output) or output.is_relative_to(records):
+        raise DayzeroError(f"{output} overlaps the records in {results.folder}; choose another --output")
+    if output.exists() and not output.is_dir():
+        raise DayzeroError(f"{output} is a file; choose a folder for --output")
+    if output.exists():
+        earlier = (output / sites.SUMS).is_file() and (output / sites.SEAL).is_file()
+        ours = {*sites.listed_hashes(output), sites.SUMS} if earlier else set()
+        tops = {name.partition("/")[0] for name in (*ours, *sites.OWNERS_FILES)}
+        foreign = sorted(path.name for path in output.iterdir() if path.name not in tops)
+        if foreign := foreign or [name for name in sites.site_files(output) if name not in ours]:
+            raise DayzeroError(
+                f"{output} holds {foreign[0]}, which is no part of an earlier site; "
+                "move that away, or choose an empty --output"
+            )
+
+
+def _swap(site: Path, output: Path, old: Path) -> None:
+    """The folder itself stays, since it may be a checkout of the branch that Pages serves."""
+    output.mkdir(exist_ok=True)
+    old.mkdir()
+    # The two files that mark a site leave last and arrive first, so one that is cut short can be replaced.
+    marks = (sites.SUMS, sites.SEAL)
+    for path in list(output.iterdir()):
+        if path.name not in (*marks, *sites.OWNERS_FILES):
+            shutil.move(path, old / path.name)
+    for path in sorted(site.iterdir(), key=lambda path: path.name not in marks):
+        shutil.move(path, output / path.name)

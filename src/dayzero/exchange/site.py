@@ -1,0 +1,119 @@
+"""A published site's own files: its hashes, its seal, and the page that says what it is."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from dayzero.errors import DayzeroError
+from dayzero.files import write_atomic
+from dayzero.records.base import Record
+from dayzero.records.layout import Results
+from dayzero.study.fields import Name, fingerprint
+
+SUMS = "SHA256SUMS"
+SEAL = "site.json"
+OWNERS_FILES = (".git", "CNAME")
+"""A site's owner adds these to host it. Publishing leaves them alone, and an audit passes over them."""
+
+
+class Seal(Record):
+    study: Name
+    dayzero_version: str
+    painter: str
+    """Stands for all that decides a figure's pixels, apart from the data."""
+    digest: str = ""
+    """Of the above and every other file's name and hash. Quoted elsewhere, it vouches for the whole site."""
+
+
+def site_results(site: Path, study: str) -> Results:
+    return Results(site / "results" / study)
+
+
+def painter() -> str:
+    from dayzero.analysis.fonts import families
+
+    libraries = [version(name) for name in ("matplotlib", "pillow", "numpy")]
+    return fingerprint(libraries, families(), platform.system(), platform.machine())
+
+
+def site_files(site: Path) -> list[str]:
+    """Links and devices are refused: they would lead a reader out of the site."""
+    found, folders = [], [site]
+    for folder in folders:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                path = Path(entry.path)
+                if folder == site and entry.name in OWNERS_FILES:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(path)
+                elif entry.is_file(follow_symlinks=False):
+                    found.append(path.relative_to(site).as_posix())
+                else:
+                    raise DayzeroError(f"{path} is not a plain file; a site holds no links, so remove it")
+    return sorted(found)
+
+
+def hash_site(site: Path) -> dict[str, str]:
+    hashes = {}
+    for name in site_files(site):
+        if name != SUMS:
+            with (site / name).open("rb") as file:
+                hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+def listed_hashes(site: Path) -> dict[str, str]:
+    lines = (site / SUMS).read_text("utf-8", "replace").splitlines()
+    return {line[66:].removeprefix("./"): line[:64] for line in lines if line}
+
+
+def sums_text(hashes: Mapping[str, str]) -> str:
+    """As `sha256sum --check` reads it."""
+    return "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
+
+
+def digest_of(hashes: Mapping[str, str], seal: Seal) -> str:
+    sealed = {name: sha256 for name, sha256 in hashes.items() if name != SEAL}
+    text = seal.model_dump_json(exclude={"digest"}) + sums_text(sealed)
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def seal_site(site: Path, study: str) -> Seal:
+    hashes = hash_site(site)
+    seal = Seal(study=study, dayzero_version=version("dayzero"), painter=painter())
+    seal = seal.model_copy(update={"digest": digest_of(hashes, seal)})
+    seal.write(site / SEAL)
+    hashes[SEAL] = hashlib.sha256((site / SEAL).read_bytes()).hexdigest()
+    write_atomic(site / SUMS, sums_text(hashes))
+    return seal
+
+
+def front_files(results: Results) -> dict[str, bytes]:
+    """What lies beside the report at the site's root."""
+    study = {
+        file.name: file.read_bytes() for file in (results.study_file, results.lock_file) if file.exists()
+    }
+    readme = _README + (_REPRODUCE if results.study_file.name in study else "")
+    # Without .nojekyll, GitHub Pages leaves out the folders that start with an underscore.
+    return study | {".nojekyll": b"", "README.md": readme.encode()}
+
+
+_README = """\
+# A benchmark report, with its records
+
+Open [index.html](index.html), or read [article.md](article.md). The raw records are in `results/`.
+
+To check the hashes and recompute the report from those records, install dayzero in the version that
+`site.json` names, and run this here. It executes nothing from this folder.
+
+    dayzero audit .
+"""
+_REPRODUCE = """
+To measure again, copy `study.yaml` and any `study.lock` to an empty folder. In both, replace each value that
+starts with `redacted-` by your own; equal numbers stand for equal values. Supply any local file that the
+study names, then run the command at the end of the report.
+"""

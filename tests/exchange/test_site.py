@@ -1,0 +1,231 @@
+"""Publishing and auditing. The report is built twice here: once for the site, once for all its audits."""
+
+import contextlib
+import gzip
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from exchange.private_study import PRIVATE, REPLY, write_study
+
+from dayzero.analysis.results import read_results
+from dayzero.analysis.summary import summary_csv
+from dayzero.errors import DayzeroError
+from dayzero.exchange import audit, publish
+from dayzero.exchange import site as sites
+from dayzero.exchange.importing import import_results
+from dayzero.exchange.recompute import recompute_study
+from dayzero.provenance.lock import read_lock
+from dayzero.records.layout import Results
+from dayzero.study.reader import read_study
+
+ROUND = "results/demo/boxed/short-c1/round2.json"
+ATTEMPT = "results/demo/boxed/short-c1/attempts/round2-1"
+
+
+def quiet(_):
+    pass
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a study")
+    with contextlib.chdir(folder):
+        return write_study(folder)
+
+
+@pytest.fixture(scope="module")
+def published(results, tmp_path_factory):
+    site = tmp_path_factory.mktemp("pages")
+    (site / "CNAME").write_text("example.com")
+    with contextlib.chdir(results.folder.parents[1]):
+        publish.publish_site(Results.of("demo"), site, quiet)
+    return site
+
+
+@pytest.fixture(scope="module")
+def rebuilt(published, tmp_path_factory):
+    return audit.rebuild(published, "demo", tmp_path_factory.mktemp("rebuilt"), quiet)
+
+
+@pytest.fixture
+def site(published, tmp_path):
+    return shutil.copytree(published, tmp_path / "site")
+
+
+@pytest.fixture
+def problems(site, rebuilt, monkeypatch):
+    """For forgeries that leave the records as they were, or that fail before the report is built."""
+    monkeypatch.setattr(audit, "rebuild", lambda *_: rebuilt)
+    return lambda **options: "\n".join(audit.audit_site(site, quiet, **options).problems)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(publish, "build_report", lambda *_: None)
+
+
+def text_of(path):
+    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode(
+        "latin-1"
+    )
+
+
+def alter(path, before):
+    """Changes the digit that follows the first match of a pattern."""
+    text, found = re.subn(rf"({before})(\d)", lambda m: m[1] + str(int(m[2]) % 9 + 1), text_of(path), count=1)
+    assert found
+    path.write_bytes((gzip.compress if path.suffix == ".gz" else bytes)(text.encode("latin-1")))
+
+
+def test_nothing_private_gets_out(published, results):
+    everything = {str(path): text_of(path) for path in published.rglob("*") if path.is_file()}
+    for value in [*PRIVATE, str(results.folder.parents[1])]:
+        assert [name for name, text in everything.items() if value in text] == [], value
+
+
+def test_the_site_is_whole(published, results):
+    copy = sites.site_results(published, "demo")
+    assert summary_csv(copy) == summary_csv(results) == (copy.folder / "summary.csv").read_text()
+    assert {".nojekyll", "index.html", "summary.ipynb", "article.md"} <= set(sites.site_files(published))
+    assert (published / "CNAME").exists()
+    for page in published.glob("*.html"):
+        assert "<script" not in page.read_text()
+        for link in re.findall(r'(?:href|src)="(?!data:|#)([^"#]+)', page.read_text()):
+            assert (published / link).resolve().is_relative_to(published) and (published / link).is_file()
+    subprocess.run(["sha256sum", "--check", "--quiet", sites.SUMS], cwd=published, check=True)
+
+    study = read_results(copy)
+    assert study.complete
+    assert len({each.starts[0].host for each in study.deployments}) == 2
+    assert study.checks["boxed"][0].reply == REPLY
+    assert study.deployments[0].starts[0].probes[0].evidence == {"packages": {"nvidia-curand": "10.3.9.90"}}
+    assert [each.valid for each in study.cases[0].rounds[1].attempts] == [False, True]
+    assert "could not reach" in (published / "performance.html").read_text()
+
+
+def test_a_stranger_can_read_the_study_and_its_lock(published):
+    study = read_study(published / "study.yaml")
+    boxed = study.deployments["boxed"]
+    assert [key.split()[0] for key in read_lock(study).images] == [boxed.image]
+    assert "/usr/local/cuda/compat:/redacted-path-" in boxed.command
+    assert "--api-key redacted-secret " in boxed.command
+    assert (boxed.stated_context, [case.name for case in boxed.matrix]) == (4096, ["short-c1"])
+    assert "dayzero run study.yaml" in (published / "index.html").read_text()
+
+
+def test_an_honest_site_passes(site, problems):
+    digest = sites.Seal.read(site / sites.SEAL).digest
+    assert problems(expect=digest) == ""
+    assert "digest is" in problems(expect="0" * 64)
+    assert any("4 rounds" in text for text in audit.audit_site(site, quiet).verified)
+
+
+@pytest.mark.parametrize(
+    ("names", "before", "said"),
+    [
+        ([f"{ATTEMPT}/requests.jsonl.gz"], r'"gaps_us":\[\d+,\d{4}', "by the raw records"),
+        ([f"{ATTEMPT}/requests.jsonl.gz"], '"output_tokens":', "total_output_tokens is 12, but 13"),
+        (["results/demo/boxed/_starts/first/telemetry.jsonl"], r'"energy_j":6860\.', "energy_j is"),
+        ([ROUND], '"output_throughput": ', "differs from the attempt"),
+        ([ROUND, f"{ATTEMPT}/attempt.json"], r'"p95_ttft_ms": \d+\.\d', "p95_ttft_ms is"),
+        ([ROUND, f"{ATTEMPT}/attempt.json"], '"joules_per_output_token": ', "joules_per_output_token is"),
+        (["results/demo/manifest.json"], '"requests": ', "the study asks for 4"),
+        (["results/demo/summary.csv"], r"output_throughput,\d+\.\d{9}", "summary.csv: it has"),
+        (["results/demo/checks.csv"], "took ", "checks.csv: it has"),
+        (["index.html"], '<td class="number">', "index.html: it has"),
+        (["article.md"], r"\| \d+\.", "article.md: it has"),
+        (["performance.ipynb"], r'<td class=\\"number\\">', "performance.ipynb: it has"),
+        (["study.yaml"], "rounds: ", "study.yaml: it has"),
+        (["figures/*.svg"], r'd="M ', ".svg: it has"),
+    ],
+)
+def test_one_altered_number_fails_however_well_it_is_hidden(site, problems, names, before, said):
+    for name in names:
+        alter(next(site.glob(name)), before)
+    assert f"was changed, by {sites.SUMS}" in problems()
+    (site / sites.SUMS).write_text(sites.sums_text(sites.hash_site(site)))
+    assert "have changed since" in problems()
+    sites.seal_site(site, "demo")
+    assert said in problems()
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("extra.html", "no part of the report"),
+        ("results/demo/boxed/short-c1/round3.json", "no record of this study"),
+        ("performance.ipynb", "is missing"),
+        (f"{ATTEMPT}/requests.jsonl.gz", "is missing"),
+    ],
+)
+def test_an_added_or_missing_file_fails(site, problems, name, said):
+    if (site / name).exists():
+        (site / name).unlink()
+    else:
+        (site / name).write_text("{}")
+    assert name in problems()
+    sites.seal_site(site, "demo")
+    assert said in problems()
+
+
+def test_an_audit_runs_nothing_and_follows_no_link(site, problems, tmp_path):
+    notebook = json.loads((site / "summary.ipynb").read_text())
+    notebook["cells"][-1]["source"] = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    (site / "summary.ipynb").write_text(json.dumps(notebook))
+    sites.seal_site(site, "demo")
+    assert "summary.ipynb: it has" in problems()
+    assert not (tmp_path / "ran").exists()
+    (site / "link").symlink_to(tmp_path)
+    with pytest.raises(DayzeroError, match="not a plain file"):
+        problems()
+
+
+def test_figures_from_another_machine_are_not_vouched_for(site, problems, monkeypatch):
+    monkeypatch.setattr(sites, "painter", lambda: "another")
+    found = audit.audit_site(site, quiet)
+    assert not found.problems and "other libraries or fonts" in found.unverified[-1]
+
+
+def test_only_an_earlier_site_is_replaced(results, site, no_report):
+    (site / "figures/mine.png").write_text("mine")
+    for output in site, site / "figures", site / "index.html", results.folder / "site", results.folder.parent:
+        with pytest.raises(DayzeroError, match="--output"):
+            publish.publish_site(results, output, quiet)
+    (site / "figures/mine.png").unlink()
+    publish.publish_site(results, site, quiet)
+    assert not (site / "index.html").exists() and (site / "CNAME").exists()
+
+
+def test_a_leak_is_refused_and_the_earlier_site_stays(results, site, monkeypatch):
+    def leaky(_, output, __):
+        (output / "late.gz").write_bytes(gzip.compress(b"on dgx-east-08."))
+
+    monkeypatch.setattr(publish, "build_report", leaky)
+    before = sites.hash_site(site)
+    with pytest.raises(DayzeroError, match=r"late\.gz would hold the private value dgx-east-08"):
+        publish.publish_site(results, site, quiet)
+    with pytest.raises(DayzeroError, match="the name boxed holds the private value"):
+        publish.publish_site(results, site, quiet, hide=["boxed"])
+    assert sites.hash_site(site) == before
+    assert [path.name for path in site.parent.iterdir()] == ["site"]
+
+
+def test_records_that_would_fail_an_audit_are_not_published(site, tmp_path):
+    alter(site / ATTEMPT / "requests.jsonl.gz", '"output_tokens":')
+    with pytest.raises(DayzeroError, match="would fail an audit"):
+        publish.publish_site(sites.site_results(site, "demo"), tmp_path / "again", quiet)
+
+
+def test_imported_rounds_are_recomputed_as_far_as_they_can_be(tmp_path):
+    run = {"backend": "vllm", "completed": 2, "output_throughput": 5.0}
+    (tmp_path / "runs").write_text(json.dumps(run) + json.dumps(run | {"duration": 1, "ttfts": [0.25, 0.5]}))
+    original, copy = Results(tmp_path / "old"), Results(tmp_path / "copy")
+    import_results([tmp_path / "runs"], original)
+    publish.copy_scrubbed(original, copy)
+    found = recompute_study(copy)
+    assert (found.problems, found.measured, found.imported) == ([], 0, {True: 1, False: 1})
+    alter(next(copy.folder.rglob("round2-1/origin.json")), r'"ttfts": \[\s+0\.2')
+    assert "by its timings" in recompute_study(copy).problems[0]
