@@ -9,6 +9,7 @@ from dayzero.errors import DayzeroError
 from dayzero.media import pictures
 from dayzero.records.agreement import compare
 from dayzero.records.checks import CheckResult
+from dayzero.study.checks import Checking, require_all_used
 
 OWN = {"prompt": "这是什么颜色", "media": "a.png", "expect": "green"}
 
@@ -46,6 +47,13 @@ OWN = {"prompt": "这是什么颜色", "media": "a.png", "expect": "green"}
 def test_a_mistake_is_refused_with_its_fix(study_with, keys, message):
     with pytest.raises(DayzeroError, match=message):
         study_with(**{"checks": ["text"], **keys})
+
+
+def test_a_check_that_no_deployment_runs_is_refused():
+    idle = Checking(checks="text", custom_checks={"a": OWN})
+    require_all_used([idle, Checking(checks="custom", custom_checks={"a": OWN})])
+    with pytest.raises(ValueError, match="add custom to checks"):
+        require_all_used([idle])
 
 
 def test_an_edit_makes_only_its_own_group_stale(study_with, tmp_path):

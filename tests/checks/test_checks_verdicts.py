@@ -75,6 +75,7 @@ FAULTS = [
     ("text.non_latin", says("春眠不觉晓".encode().decode("latin-1")), "serving", "broken"),
     ("text.non_latin", says("Good morning"), "answer", "expected"),
     ("text.json_object", says('```json\n{"name": "Ada", "age": 36}\n```'), "serving", "no JSON"),
+    ("text.json_object", says("Here is", finish="length"), "serving", "not enforced"),
     ("text.json_object", says('{"name": "Ada", "age": 63}'), "answer", "expected"),
     ("text.json_schema", says('{"name": "Ada", "age": "36"}'), "serving", "not of type 'integer'"),
     ("text.json_schema", says('{"name": "Bob", "age": 36}'), "answer", "expected"),

@@ -167,7 +167,10 @@ def graded(dialogue: Dialogue) -> str:
 
 def cut_short(reply: Reply) -> CannotCheck:
     limit = reply.request.get("max_tokens")
-    return CannotCheck(f"max_tokens ({limit}) ran out before the answer; raise check_sampling.max_tokens")
+    return CannotCheck(
+        f"max_tokens ({limit}) ran out before the answer; raise check_sampling.max_tokens, "
+        "reasoning.max_tokens or recall.reserve, whichever set it"
+    )
 
 
 def _merged(base: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:

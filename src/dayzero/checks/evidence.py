@@ -13,7 +13,7 @@ from dayzero.files import write_atomic
 from dayzero.redaction import mask_values
 
 _DATA_URL = re.compile(
-    r"data:(?:image|video)/(\w+);base64,((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2,3}==?)?)"
+    r"data:(?:image|video)/(\w{1,16});base64,((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2,3}==?)?)"
 )
 
 

@@ -22,7 +22,7 @@ _FENCE = re.compile(r"```[\w+-]*[ \t]*\n(.*?)```", re.S)
 
 def mismatch(answer: str, expect: Expect, prompt: str = "") -> str | None:
     """What was expected and is not so; None for a right answer."""
-    if expect.equals and bare(answer) not in map(bare, expect.equals):
+    if expect.equals and not any(_equal(answer, wanted) for wanted in expect.equals):
         return " or ".join(map(repr, expect.equals))
     if expect.number is not None and not states_number(answer, expect.number, prompt):
         return f"{expect.number:.15g}"
@@ -39,6 +39,14 @@ def mismatch(answer: str, expect: Expect, prompt: str = "") -> str | None:
     if expect.json_equals is not None and not same_json(parsed(unfenced(answer)), expect.json_equals):
         return json.dumps(expect.json_equals, ensure_ascii=False)
     return None
+
+
+def _equal(answer: str, wanted: str) -> bool:
+    """YAML reads 1280.50 as 1280.5, so the zeros that end a fraction cannot count."""
+    ours, theirs = (
+        re.sub(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2", bare(each)) for each in (answer, wanted)
+    )
+    return ours == theirs
 
 
 def bare(text: str) -> str:

@@ -135,6 +135,8 @@ def _judged(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> CheckR
         verdict, detail = raised, str(raised)
     except DayzeroError as error:
         verdict, detail = CannotCheck(), str(error)
+    except Exception as error:  # one reply that nobody foresaw must not cost the group its other results
+        verdict, detail = CannotCheck(), f"the check broke on this reply: {error!r}"
     check, reply = dialogue.check, dialogue.shown or (dialogue.replies or [Reply({})])[-1]
     timed = reply.status == 200 and not reply.breach and bool(reply.finish) and not suffix
     return CheckResult(

@@ -25,8 +25,9 @@ class CheckResult(Part):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     facts: dict[str, JsonValue] = {}
-    """By group. reasoning: mode, repeats, correct (e2e_ms is their median). recall: tier, seed.
-    accuracy: task, metric, score, stderr, threshold. agreement: output (the whole greedy text)."""
+    """By group. reasoning: mode, repeats, correct (e2e_ms is their median). recall: tier, seed, depths,
+    local_tokens, template_tokens, counted_by. accuracy: task, metric, score, stderr, threshold, samples,
+    lm_eval. agreement: output (the whole greedy text), and once compared reference and shared_characters."""
 
 
 class ChecksRecord(Attempt):

@@ -2,7 +2,7 @@
 
 import difflib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Self
 
@@ -169,6 +169,16 @@ class Checking(Strict):
             path for group in self.checks for each in self.custom_in(group).values() for path in each.media
         ]
         return "video" in self.checks or any(media_type(path).startswith("video") for path in files)
+
+
+def require_all_used(deployments: Collection[Checking]) -> None:
+    """A check that a study writes out and no deployment runs would go missing without a word."""
+    run = {group for each in deployments for group in each.checks}
+    for each in deployments:
+        for key, written in (("custom_checks", each.custom_checks), ("retests", each.retests)):
+            for name, check in written.items():
+                if check.group not in run:
+                    raise ValueError(f"{key}.{name} is never run; add {check.group} to checks")
 
 
 def _require(name: str, known: list[str], complaint: str) -> None:

@@ -83,9 +83,13 @@ def json_schema(dialogue: Dialogue) -> str:
 def _structured(dialogue: Dialogue, response_format: dict[str, Any], schema: dict[str, Any]) -> str:
     """The server answers for the shape, and the model for the values."""
     reply = dialogue.ask([user(dialogue.check.prompt)], response_format=response_format)
-    value = grading.parsed(dialogue.answer(reply))
+    # Prose is the server's fault even when max_tokens cuts it short.
+    prose = reply.content.strip()[:1] not in ("{", "")
+    value = grading.NOT_JSON if prose else grading.parsed(dialogue.answer(reply))
     if value is grading.NOT_JSON:
-        raise ServingFault(f"response_format was not enforced; no JSON: {dialogue.quote(reply.content)}")
+        raise ServingFault(
+            f"response_format was not enforced; no JSON object: {dialogue.quote(reply.content)}"
+        )
     if error := next(jsonschema.Draft202012Validator(schema).iter_errors(value), None):
         raise ServingFault(f"response_format was not enforced: {dialogue.shorten(error.message, 200)}")
     return dialogue.grade(reply, Expect(json_equals=PERSON))
