@@ -28,9 +28,9 @@ class Clock:
         if self._timer:
             self._timer.cancel()
 
-    def blind_us(self) -> int:
-        """For how long something that is read now may have been waiting."""
-        return self._overdue + max(0, now_us() - self._due)
+    def attentive_us(self) -> int:
+        """The earliest time at which something that is read now may have arrived."""
+        return min(now_us(), self._due) - self._overdue
 
     def _beat(self) -> None:
         before, wall, now = now_us(), time_ns() // 1000, now_us()

@@ -1,6 +1,7 @@
 """HTTP/1.1 over one connection, one request at a time, and the pool of those that are idle."""
 
 import asyncio
+import random
 from urllib.parse import quote, urlsplit
 
 import httptools
@@ -9,9 +10,12 @@ from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
 from dayzero.load.clock import Clock, now_us
 from dayzero.load.reply import Reply
-from dayzero.load.transport import Dialer, Transport
+from dayzero.load.transport import Dialer, Read, Transport
 
 UNANSWERED = "the server closed the connection without a reply"
+# A read that ends with a JSON event in a whole HTTP chunk cannot be the last, so parsing it can wait.
+_MORE_TO_COME = b"}\n\n\r\n"
+_BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
 
@@ -26,7 +30,7 @@ class Pool:
             raise DayzeroError(
                 "the API key holds a line break or a character that no header can; set it again"
             )
-        self._dialer = Dialer(url.hostname or "", url.port or (443 if tls else 80), tls, clock)
+        self.dialer = Dialer(url.hostname or "", url.port or (443 if tls else 80), tls, clock)
         self._base = quote(url.path, safe="/%:@+,=")
         self._headers = (
             f"Host: {url.netloc}\r\nUser-Agent: dayzero\r\nAccept: text/event-stream\r\n"
@@ -45,7 +49,7 @@ class Pool:
 
     async def open(self) -> "Connection":
         connection = Connection(self)
-        connection.transport = await self._dialer.connect(connection)
+        connection.transport = await self.dialer.connect(connection)
         return connection
 
     def close(self) -> None:
@@ -63,14 +67,17 @@ class Connection:
         self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type,unused-ignore]
         self._ended: asyncio.Future[int] | None = None
         self._grace: asyncio.TimerHandle | None = None
-        self._framed = self._complete = self._keep_alive = self._closed = False
+        self._framed = self._chunked = self._complete = self._keep_alive = self._closed = False
         self.reply: Reply | None = None
-        self._answered = False
+        self._answered = self._streaming = False
+        self._unparsed: list[Read] = []
+        # Streams that run in step must not all stop to parse at once.
+        self._parse_at = random.randint(8, 16)
 
     def exchange(self, message: bytes, reply: Reply) -> asyncio.Future[int]:
         """Send a request. The result is the time at which its reply ended, well or badly."""
         self.reply = reply
-        self._framed = self._complete = self._answered = False
+        self._framed = self._chunked = self._complete = self._answered = False
         self._ended = ended = asyncio.get_running_loop().create_future()
         if self._closed:
             self.lost(None)
@@ -78,8 +85,35 @@ class Connection:
             self.transport.write(message)
         return ended
 
-    def received(self, data: bytes, arrived_us: int, exact: bool) -> None:
-        reply, pieces = self.reply, self._pieces
+    def received(self, read: Read) -> None:
+        if self._streaming and read[0].endswith(_MORE_TO_COME):
+            self._unparsed.append(read)
+            if len(self._unparsed) >= self._parse_at:
+                self.catch_up()
+        else:
+            self.catch_up()
+            self._parse(read)
+
+    def catch_up(self) -> None:
+        """Parse what was put off. Several reads at a time take half as long as each by itself."""
+        if not self._unparsed or not self.reply:
+            return
+        reads, self._unparsed, bodies = self._unparsed, [], []
+        feed, pieces = self._parser.feed_data, self._pieces
+        try:
+            for read in reads:
+                feed(read[0])
+                bodies.append(b"".join(pieces))
+                pieces.clear()
+        except _BROKEN as error:
+            self.fail(f"the reply is not valid HTTP: {error}")
+            return
+        self.reply.feed_all(bodies, reads)
+        if self.reply.done:
+            self._await_end(self.reply)
+
+    def _parse(self, read: Read) -> None:
+        reply, pieces, (data, arrived_us, since_us, exact) = self.reply, self._pieces, read
         if reply is None:  # such as a 408 on an idle connection
             self.close()
             return
@@ -87,10 +121,10 @@ class Connection:
         broken = ""
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+        except _BROKEN as error:
             broken = f"the reply is not valid HTTP: {error}"
         if pieces:
-            reply.feed(b"".join(pieces), arrived_us, exact)
+            reply.feed((b"".join(pieces), arrived_us, since_us, exact))
             pieces.clear()
         if self._complete:
             self._pool.ends_responses = True
@@ -99,8 +133,11 @@ class Connection:
             self.fail(broken)
         elif reply.done:
             self._await_end(reply)
+        else:
+            self._streaming = self._chunked and reply.has_begun
 
     def lost(self, error: Exception | None) -> None:
+        self.catch_up()
         if self._answered and not self._framed and not error:
             self._end(now_us(), reuse=False)
         else:
@@ -133,6 +170,7 @@ class Connection:
         if self._ended and not self._ended.done():
             self._ended.set_result(moment_us)
         self.reply = self._ended = self._grace = None
+        self._streaming = False
         if reuse:
             self._pool.idle[self] = None
         else:
@@ -141,7 +179,9 @@ class Connection:
     # httptools calls the rest.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._framed |= name.lower() in (b"content-length", b"transfer-encoding")
+        name = name.lower()
+        self._chunked |= name == b"transfer-encoding" and b"chunked" in value.lower()
+        self._framed |= self._chunked or name == b"content-length"
 
     def on_headers_complete(self) -> None:
         self._keep_alive = self._parser.should_keep_alive()

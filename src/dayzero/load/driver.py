@@ -18,10 +18,9 @@ from dayzero.load.clock import Clock, now_us, sleep_until
 from dayzero.load.connection import UNANSWERED, Connection, Pool
 from dayzero.load.prompts import Batch
 from dayzero.load.reply import Reply
-from dayzero.records.timings import Request, Writer
+from dayzero.records.timings import NOT_SENT, Request, Writer
 from dayzero.redaction import mask_values
 
-NOT_SENT = "not sent"
 _CONNECT_S = 60
 _RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
 _FAILURES_IN_A_ROW = 32
@@ -72,6 +71,7 @@ class Client:
     def close(self) -> None:
         self.pool.close()
         self._runner.close()
+        self.pool.dialer.close()
 
 
 class _Run:
@@ -139,7 +139,7 @@ class _Run:
         """Returns the time at which its slot came free."""
         client, kind = self._client, self._batch.kind(index)
         message = client.pool.message(kind.route, self._batch.body(index))
-        reply = Reply(client.clock, kind.output_tokens, keep_answer=index in self._batch.judges)
+        reply = Reply(kind.output_tokens, keep_answer=index in self._batch.judges)
         connection, resent = client.pool.take(), False
         reply.end_us = reply.progress_us = sent_us = now_us()
         if connection:
@@ -203,7 +203,10 @@ class _Run:
             await asyncio.sleep(min(1, idle / 10))
             with suppress(OSError):  # the next write says so
                 self._writer.flush()
-            now = now_us() - self._client.clock.blind_us()
+            now = self._client.clock.attentive_us()
+            for connection in self._busy:
+                if connection.reply and now - connection.reply.progress_us > min(1, idle / 4) * 1e6:
+                    connection.catch_up()
             progress = {each: each.reply.progress_us for each in self._busy if each.reply}
             stalled = [each for each, moment in progress.items() if now - moment > idle * 1e6]
             # One stalled stream is one failure. If nothing else moves, the rest would only wait too.

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.load import cache, gate, schedule, vllm_client
-from dayzero.load.driver import NOT_SENT, Client, Outcome, most_connections
+from dayzero.load.driver import Client, Outcome, most_connections
+from dayzero.load.endings import Endings
 from dayzero.load.gate import Verdict
 from dayzero.load.prompts import Author, Batch, kinds_of
 from dayzero.load.warmup import Warmup, warmups_of
 from dayzero.records import metrics, timings
-from dayzero.records.rounds import RoundRecord, SloStep
-from dayzero.records.timings import Header, Objective, Request, Writer
+from dayzero.records.rounds import Metrics, RoundRecord, SloStep
+from dayzero.records.timings import NOT_SENT, Header, Objective, Request, Writer
 from dayzero.redaction import MASK, is_secret_name, redact
 from dayzero.study.cases import Case, Prompts, Slo, Validity
 
@@ -98,21 +99,18 @@ class _Round:
 
     def once(self) -> None:
         path = self.folder / timings.MEASURED
-        self._send(path, Header(rate=self.case.rate, soak_s=self.case.duration), 0, self.mark, self.mark)
+        self._send(path, Header(rate=self.case.rate, soak_s=self.case.duration), 0)
         self.summary = metrics.summarize(self.folder)
-        self.verdict.add(gate.judge(path, self.summary.metrics, self.warmup.kinds, self.warmup.validity))
+        self.verdict.add(self._judge(path, self.summary.metrics))
 
     def search(self, slo: Slo) -> None:
         goal = Objective(slo.percentile, slo.ttft_ms, slo.tpot_ms)
         steps: list[SloStep] = []
         while not self.verdict.problems and (rate := schedule.next_rate(slo, steps)):
             path = timings.step_file(self.folder, len(steps) + 1)
-            self._send(
-                path, Header(rate=rate, objective=goal), len(steps), None if steps else self.mark, None
-            )
+            self._send(path, Header(rate=rate, objective=goal), len(steps))
             steps.append(metrics.step_of(path))
-            verdict = gate.judge(path, steps[-1].metrics, self.warmup.kinds, self.warmup.validity)
-            self.verdict.add(verdict, f"at {rate:.3g} requests/s, ")
+            self.verdict.add(self._judge(path, steps[-1].metrics), f"at {rate:.3g} requests/s, ")
         self.mark()
         self.summary = metrics.summarize(self.folder, search=True)
         best = metrics.best_step(steps)
@@ -123,46 +121,23 @@ class _Round:
                 f"the objective held at every rate; the limit is above {best.rate:.3g}"
             )
 
+    def _judge(self, path: Path, values: Metrics) -> Verdict:
+        return gate.judge(Endings.read(path), values, self.warmup.kinds, self.warmup.validity)
+
     def _order(self) -> list[str]:
         weights = {name: share.weight for name, share in self.case.mix.items()}
         return schedule.mix(weights, _requests_of(self.case)) if weights else [""] * _requests_of(self.case)
 
-    def _send(
-        self,
-        path: Path,
-        header: Header,
-        step: int,
-        before: Callable[[], None] | None,
-        after: Callable[[], None] | None,
-    ) -> None:
-        warmup, case = self.warmup, self.case
-        client, author, order = warmup.client, warmup.author, self._order()
-        kinds = (warmup.kinds[name] for name in order)
-        with closing(Batch(author, kinds, step * len(order), self.folder)) as batch:
-            times = None
-            if header.rate:
-                seed = f"{author.seed}/{case.name}/{author.round}"
-                times = schedule.arrivals(
-                    len(batch), header.rate, poisson=case.arrivals == "poisson", seed=seed
-                )
-            counted = (
-                None if warmup.reports_hits and case.client != "vllm" else cache.counters(client.endpoint)
-            )
+    def _send(self, path: Path, header: Header, step: int) -> None:
+        warmup, case, order = self.warmup, self.case, self._order()
+        endpoint, kinds = warmup.client.endpoint, (warmup.kinds[name] for name in order)
+        with closing(Batch(warmup.author, kinds, step * len(order), self.folder)) as batch:
+            counted = None if warmup.reports_hits and case.client != "vllm" else cache.counters(endpoint)
             writer, outcome, hits = Writer(path), Outcome(time.time(), given_up="interrupted"), None
             try:
-                if case.client == "vllm":
-                    patience = client.idle_timeout + 10 * warmup.longest_s
-                    other = vllm_client.VllmClient(self.vllm, client.endpoint, patience)
-                    outcome = other.send(batch, writer, case, author.seed + author.round, self.mark)
-                    self.verdict.caveats.append(vllm_client.CAVEAT)
-                else:
-                    if before:
-                        before()
-                    outcome = client.send(batch, writer, case.concurrency, times)
-                    if after:
-                        after()
+                outcome = self._drive(batch, writer, header.rate)
                 if counted and not outcome.given_up:
-                    hits = cache.hits(counted, cache.counters(client.endpoint), outcome.input_tokens)
+                    hits = cache.hits(counted, cache.counters(endpoint), outcome.input_tokens)
             finally:
                 writer.close(
                     replace(
@@ -177,6 +152,22 @@ class _Round:
                 )
         self.outcomes.append(outcome)
         self.digests.append(batch.sha256)
+
+    def _drive(self, batch: Batch, writer: Writer, rate: float | None) -> Outcome:
+        case, client, author = self.case, self.warmup.client, self.warmup.author
+        if case.client == "vllm":
+            self.verdict.caveats.append(vllm_client.CAVEAT)
+            patience = client.idle_timeout + 10 * self.warmup.longest_s
+            other = vllm_client.VllmClient(self.vllm, client.endpoint, patience)
+            return other.send(batch, writer, case, author.seed + author.round, self.mark)
+        seed, poisson = f"{author.seed}/{case.name}/{author.round}", case.arrivals == "poisson"
+        times = schedule.arrivals(len(batch), rate, poisson=poisson, seed=seed) if rate else None
+        if not self.outcomes:
+            self.mark()
+        outcome = client.send(batch, writer, case.concurrency, times)
+        if not case.slo:  # a search does not know yet whether this step was its last
+            self.mark()
+        return outcome
 
     def record(self) -> RoundRecord:
         warmup, verdict = self.warmup, self.warmup.verdict

@@ -1,17 +1,20 @@
 """What one streamed reply says, and when it said it."""
 
 from array import array
+from collections.abc import Sequence
+from itertools import accumulate
 from operator import sub
-from typing import Any
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
 from dayzero.load import sse
-from dayzero.load.clock import Clock, now_us
+from dayzero.load.transport import Read
 from dayzero.records.timings import Request
 
 _BAD_FINISH = ("abort", "aborted", "error", "cancelled", "content_filter")
 _KEPT_BYTES = 4096
+_C = TypeVar("_C")
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -44,7 +47,33 @@ class _Chunk(msgspec.Struct, gc=False):
     object: Any = None
 
 
+# Chunks that carry text and nothing else of note. The decoder checks that, so a run of them costs no Python.
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Content(msgspec.Struct, gc=False):
+    content: _Text
+
+
+class _PlainText(msgspec.Struct, gc=False):
+    text: _Text
+    finish_reason: None = None
+
+
+class _PlainDelta(msgspec.Struct, gc=False):
+    delta: _Content
+    finish_reason: None = None
+
+
+class _Plain(msgspec.Struct, Generic[_C], gc=False):
+    choices: tuple[_C]
+    usage: None = None
+    error: None = None
+
+
 _decode = msgspec.json.Decoder(_Chunk).decode
+_decode_text = msgspec.json.Decoder(_Plain[_PlainText]).decode
+_decode_delta = msgspec.json.Decoder(_Plain[_PlainDelta]).decode
 
 
 def message_in(body: bytes) -> str:
@@ -61,12 +90,11 @@ def message_in(body: bytes) -> str:
 
 class Reply:
     __slots__ = (
-        "_clock", "_empty", "_first_answer", "_lags", "_most_chunks", "_parser", "_times", "_usage", "answer",
+        "_empty", "_first_answer", "_lags", "_most_chunks", "_parser", "_times", "_usage", "answer",
         "done", "end_us", "error", "finish", "progress_us", "refusal", "status",
     )  # fmt: skip
 
-    def __init__(self, clock: Clock, max_tokens: int, *, keep_answer: bool = False) -> None:
-        self._clock = clock
+    def __init__(self, max_tokens: int, *, keep_answer: bool = False) -> None:
         self._parser = sse.Parser()
         self._times = array("q")
         self._empty: list[int] = []
@@ -82,22 +110,50 @@ class Reply:
         self.error = self.finish = ""
         self.done = False
 
-    def feed(self, body: bytes, arrived_us: int, exact: bool) -> None:
+    def feed(self, read: Read) -> None:
+        """Take the part of the body that one read brought."""
+        body, arrived_us, _, _ = read
         if self.status != 200:
             self.refusal = (self.refusal + body)[:_KEPT_BYTES]
             self.end_us = max(arrived_us, self.end_us)
             return
-        events = self._parser.feed(body)
-        if exact and len(events) == 1:
-            self._take(events[0], arrived_us)
-            return
-        # Events that piled up in the socket share one time, and only the last of them can have come then.
-        lag = self._clock.blind_us() - (now_us() - arrived_us)
-        lag = min(lag, arrived_us - self.end_us)
-        for number, event in enumerate(events, 1):
-            chunk = len(self._times)
+        events, before_us, doubtful = self._parser.feed(body), self.end_us, len(self._times)
+        for event in events[:-1]:
             self._take(event, arrived_us)
-            if lag > 0 and chunk < len(self._times) and not (exact and number == len(events)):
+        last = len(self._times)
+        for event in events[-1:]:
+            self._take(event, arrived_us)
+        self._note_lag(read, before_us, doubtful, last)
+
+    def feed_all(self, bodies: Sequence[bytes], reads: Sequence[Read]) -> None:
+        """The same as feeding each body, but faster. Each must end with the end of an event."""
+        chunks = self._parser.plain(b"".join(bodies))
+        if not self._are_plain(chunks):
+            for body, read in zip(bodies, reads, strict=True):
+                self.feed((body, *read[1:]))
+        elif len(chunks) == len(reads) and all(read[3] for read in reads):
+            self._times.extend(list(accumulate((read[1] for read in reads), max, initial=self.end_us))[1:])
+            self.end_us = self.progress_us = self._times[-1]
+        else:
+            for body, read in zip(bodies, reads, strict=True):
+                before_us, doubtful = self.end_us, len(self._times)
+                self.end_us = self.progress_us = max(read[1], before_us)
+                self._times.extend([self.end_us] * body.count(b"\n\n"))
+                self._note_lag(read, before_us, doubtful, len(self._times) - 1)
+
+    def _are_plain(self, chunks: list[bytes]) -> bool:
+        if self.done or self.answer is not None or len(self._times) + len(chunks) > self._most_chunks:
+            return False
+        try:
+            return bool(list(map(_decode_text if self._first_answer is None else _decode_delta, chunks)))
+        except ValueError:
+            return False
+
+    def _note_lag(self, read: Read, before_us: int, first: int, last: int) -> None:
+        """Events that piled up in the socket share one time, and only the last of them can have come then."""
+        _, arrived_us, since_us, exact = read
+        if (lag := arrived_us - max(since_us, before_us)) > 0:
+            for chunk in range(first, last if exact else len(self._times)):
                 self._lags[chunk] = lag
 
     def _take(self, event: sse.Event, arrived_us: int) -> None:

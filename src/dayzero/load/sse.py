@@ -26,11 +26,8 @@ class Parser:
 
     def feed(self, piece: bytes) -> list[Event]:
         """The events that this piece completes."""
-        # Nearly every piece is one whole event of one line.
-        if self._between:
-            line, _, rest = piece.partition(b"\n")
-            if rest == b"\n" and line[:6] == b"data: " and 13 not in line:
-                return [Event(line[6:])]
+        if plain := self.plain(piece):
+            return list(map(Event, plain))
         if not piece:
             return []
         if self._after_cr:
@@ -39,6 +36,17 @@ class Parser:
         events = [event for line in self._lines(piece) if (event := self._take(line))]
         self._between = not (self._line or self._data or self._name or self._after_cr or self._first)
         return events
+
+    def plain(self, piece: bytes) -> list[bytes]:
+        """Their data, if the piece is only whole, unnamed events of one line each, as nearly all are.
+
+        Such a piece leaves the parser as it was, so it need not be fed.
+        """
+        if self._between and piece[:6] == b"data: " and piece[-2:] == b"\n\n" and b"\r" not in piece:
+            data = piece[6:-2].split(b"\n\ndata: ")
+            if b"\n" not in b"".join(data):
+                return data
+        return []
 
     def _lines(self, piece: bytes) -> list[bytes]:
         *lines, rest = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")

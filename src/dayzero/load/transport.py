@@ -1,11 +1,12 @@
 """Byte streams that say when each piece arrived.
 
-Over plain TCP the kernel stamps every packet as it comes in, so the time is right however long the client
-takes to get to it. asyncio's transports drop that stamp, hence one of our own. TLS goes through asyncio's,
-and is stamped when it is read.
+Linux stamps every TCP packet as it comes in, so the time is right however long the client takes to get to
+it. asyncio's transports drop that stamp, hence one of our own. TLS goes through asyncio's, and is stamped
+when it is read.
 """
 
 import asyncio
+import select
 import socket
 import ssl
 import struct
@@ -17,10 +18,13 @@ from dayzero.load.clock import Clock, now_us
 _SO_TIMESTAMPNS = 35  # Linux's; the socket module has no name for it
 _unpack_timespec = struct.Struct("ll").unpack
 
+Read = tuple[bytes, int, int, bool]
+"""Bytes; the latest and the earliest time at which they may have arrived; and whether the last of them
+is known to have arrived at that latest time. A plain tuple, as there may be 100,000 a second."""
+
 
 class Receiver(Protocol):
-    def received(self, data: bytes, arrived_us: int, exact: bool) -> None:
-        """With `exact`, the time is when the last of these bytes reached this host."""
+    def received(self, read: Read) -> None: ...
 
     def lost(self, error: Exception | None) -> None: ...
 
@@ -31,14 +35,55 @@ class Transport(Protocol):
     def abort(self) -> None: ...
 
 
-class Stamped:
-    def __init__(self, sock: socket.socket, receiver: Receiver, clock: Clock) -> None:
-        if sys.platform == "linux":
-            sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self._socket, self._receiver, self._clock = sock, receiver, clock
+class _Poller:
+    """Reads every ready socket in one callback, which takes a third less time than a callback for each."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._epoll = select.epoll()
+        self._watched: dict[int, tuple[socket.socket, Receiver]] = {}
+        asyncio.get_running_loop().add_reader(self._epoll.fileno(), self._read)
+
+    def add(self, sock: socket.socket, receiver: Receiver) -> None:
+        sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        self._epoll.register(sock, select.EPOLLIN)
+        self._watched[sock.fileno()] = sock, receiver
+
+    def remove(self, sock: socket.socket) -> None:
+        self._epoll.unregister(sock)
+        del self._watched[sock.fileno()]
+
+    def close(self) -> None:
+        self._epoll.close()
+
+    def _read(self) -> None:
+        watched, epoch, since = self._watched, self._clock.epoch_us, self._clock.attentive_us()
+        ready, now = self._epoll.poll(0, len(watched) + 1), now_us()
+        for descriptor, _ in ready:
+            sock, receiver = watched[descriptor]
+            try:
+                data, stamps, _, _ = sock.recvmsg(65_536, 32)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                receiver.lost(error)
+                continue
+            if not data:
+                receiver.lost(None)
+            elif stamps:
+                seconds, nanos = _unpack_timespec(stamps[0][2])
+                arrived = seconds * 1_000_000 + nanos // 1000 - epoch
+                receiver.received((data, arrived if arrived < now else min(arrived, now_us()), since, True))
+            else:
+                receiver.received((data, now_us(), since, False))
+
+
+class _Stamped:
+    def __init__(self, sock: socket.socket, receiver: Receiver, poller: _Poller) -> None:
+        self._socket, self._poller = sock, poller
         self._unsent = memoryview(b"")
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(sock.fileno(), self._read)
+        poller.add(sock, receiver)
 
     def write(self, data: bytes) -> None:
         self._unsent = memoryview(data)
@@ -48,7 +93,7 @@ class Stamped:
 
     def abort(self) -> None:
         if (descriptor := self._socket.fileno()) >= 0:
-            self._loop.remove_reader(descriptor)
+            self._poller.remove(self._socket)
             self._loop.remove_writer(descriptor)
             self._socket.close()
 
@@ -65,29 +110,13 @@ class Stamped:
         if not self._unsent:
             self._loop.remove_writer(self._socket.fileno())
 
-    def _read(self) -> None:
-        try:
-            data, stamps, _, _ = self._socket.recvmsg(65_536, 32)
-        except BlockingIOError:
-            return
-        except OSError as error:
-            self._receiver.lost(error)
-            return
-        if not data:
-            self._receiver.lost(None)
-        elif stamps:
-            seconds, nanos = _unpack_timespec(stamps[0][2])
-            self._receiver.received(data, seconds * 1_000_000 + nanos // 1000 - self._clock.epoch_us, True)
-        else:
-            self._receiver.received(data, now_us(), False)
 
-
-class _Decrypted(asyncio.Protocol):
-    def __init__(self, receiver: Receiver) -> None:
-        self._receiver = receiver
+class _Unstamped(asyncio.Protocol):
+    def __init__(self, receiver: Receiver, clock: Clock) -> None:
+        self._receiver, self._clock = receiver, clock
 
     def data_received(self, data: bytes) -> None:
-        self._receiver.received(data, now_us(), False)
+        self._receiver.received((data, now_us(), self._clock.attentive_us(), False))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._receiver.lost(exc)
@@ -100,15 +129,25 @@ class Dialer:
         self._host, self._port, self._clock = host, port, clock
         self._tls = ssl.create_default_context() if tls else None
         self._addresses: list[tuple[int, tuple[object, ...]]] = []
+        self._poller: _Poller | None = None
 
     async def connect(self, receiver: Receiver) -> Transport:
         sock = await self._open()
-        if not self._tls:
-            return Stamped(sock, receiver, self._clock)
+        if sys.platform == "linux" and not self._tls:
+            self._poller = self._poller or _Poller(self._clock)
+            return _Stamped(sock, receiver, self._poller)
         transport, _ = await asyncio.get_running_loop().create_connection(
-            lambda: _Decrypted(receiver), sock=sock, ssl=self._tls, server_hostname=self._host
+            lambda: _Unstamped(receiver, self._clock),
+            sock=sock,
+            ssl=self._tls,
+            server_hostname=self._host if self._tls else None,
         )
         return cast(Transport, transport)
+
+    def close(self) -> None:
+        """After the event loop has closed."""
+        if self._poller:
+            self._poller.close()
 
     async def _open(self) -> socket.socket:
         if not self._addresses:

@@ -14,9 +14,9 @@ import msgspec
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.files import write_atomic
-from dayzero.load.driver import NOT_SENT, Outcome
+from dayzero.load.driver import Outcome
 from dayzero.load.prompts import Batch
-from dayzero.records.timings import Request, Writer
+from dayzero.records.timings import NOT_SENT, Request, Writer
 from dayzero.redaction import mask_values
 from dayzero.study.cases import Case
 

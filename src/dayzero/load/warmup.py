@@ -9,16 +9,18 @@ from pathlib import Path
 
 from dayzero.load import cache, gate
 from dayzero.load.driver import Client, Outcome
+from dayzero.load.endings import Endings
 from dayzero.load.gate import Verdict
 from dayzero.load.prompts import Author, Batch, Kind
 from dayzero.records import timings
 from dayzero.records.rounds import WarmupAnswer
-from dayzero.records.timings import Header, Request, Writer
+from dayzero.records.timings import Header, Writer
 from dayzero.redaction import mask_values
 from dayzero.study.cases import Case, Validity
 
 _SIZING_TOKENS = 16
-_REFUSED = (400, 415, 422, 500)
+_REFUSED = (400, 415, 422)
+_NOUN = "warm-up requests"
 
 
 def warmups_of(case: Case) -> int:
@@ -53,30 +55,24 @@ class Warmup:
         """False when there is no point in measuring."""
         if not self._size_texts():
             return False
-        requests, outcome = self._warm()
-        refused = [each for each in requests if self.kinds[each.kind].form == "ids"]
-        if self.ids_optional and refused and all(each.status in _REFUSED for each in refused):
-            return self._try_text(refused[0].error, requests)
-        if gate.wrongly_cached(requests, self.kinds, self.validity):
+        endings = self._warm()
+        with_ids = [each for each in endings.counts if self.kinds[each.kind].form == "ids"]
+        if self.ids_optional and with_ids and all(each.status in _REFUSED for each in with_ids):
+            return self._try_text(with_ids[0].error, endings)
+        if not endings.failed and gate.wrongly_cached(endings.good, self.kinds, self.validity):
             self._reseed("the warm-up found the usual prompts in the server's cache")
-            self.verdict.caveats += gate.failures(requests, "warm-up requests")
-            requests, outcome = self._warm()
-        failed = gate.failures(requests, "warm-up requests")
-        self.verdict.problems += failed
-        return not failed or (not outcome.given_up and any(not each.error for each in requests))
+            endings = self._warm()
+        self.verdict.problems += endings.failures(_NOUN)
+        return not endings.failed or bool(endings.good and not endings.header.given_up)
 
-    def _try_text(self, refusal: str, requests: list[Request]) -> bool:
+    def _try_text(self, refusal: str, endings: Endings) -> bool:
         self.ids_optional = False
-        self.kinds = {
-            name: replace(kind, form="text") if kind.form == "ids" else kind
-            for name, kind in self.kinds.items()
-        }
+        for name, kind in self.kinds.items():
+            self.kinds[name] = replace(kind, form="text") if kind.form == "ids" else kind
         if self.run():
-            self.verdict.caveats.append(
-                f"the prompts are text, because the server refused token ids ({refusal})"
-            )
+            self.verdict.caveats.append(f"the prompts are text, as the server refused token ids ({refusal})")
             return True
-        self.verdict.problems = gate.failures(requests, "warm-up requests")
+        self.verdict.problems = list(dict.fromkeys([*endings.failures(_NOUN), *self.verdict.problems]))
         return False
 
     def _reseed(self, reason: str) -> None:
@@ -90,27 +86,26 @@ class Warmup:
                 continue
             short = kind.shape.model_copy(update={"input_tokens": _SIZING_TOKENS, "shared_prefix": 0})
             limits = {key: 1 for key in ("max_tokens", "max_completion_tokens") if key in kind.fields}
-            (reply,), _ = self._send(
-                [Kind(name, short, "text", kind.fields | limits)], self.author.per_round - 1
-            )
+            endings = self._send([Kind(name, short, "text", kind.fields | limits)], self.author.per_round - 1)
+            (reply,) = endings.counts
             if reply.input_tokens is None and reply.error:
-                self.verdict.problems += gate.failures([reply], "warm-up requests")
+                self.verdict.problems += endings.failures(_NOUN)
                 return False
             sized = replace(kind, added_tokens=max(0, (reply.input_tokens or 0) - _SIZING_TOKENS))
             if sized.own_tokens < 1:
                 self.verdict.problems.append(
-                    f"the server adds {sized.added_tokens} tokens to every prompt; raise input_tokens above that"
+                    f"the server adds {sized.added_tokens} tokens to a prompt; raise input_tokens above that"
                 )
                 return False
             self.kinds[name] = sized
         return True
 
-    def _warm(self) -> tuple[list[Request], Outcome]:
+    def _warm(self) -> Endings:
         count = warmups_of(self.case)
         kinds = list(islice(cycle(self.kinds.values()), count))
-        return self._send(kinds, self.author.per_round - 1 - count) if count else ([], Outcome())
+        return self._send(kinds, self.author.per_round - 1 - count) if count else Endings()
 
-    def _send(self, kinds: Sequence[Kind], first: int) -> tuple[list[Request], Outcome]:
+    def _send(self, kinds: Sequence[Kind], first: int) -> Endings:
         self._files += 1
         writer = Writer(self.folder / f"warmup{self._files}{timings.SUFFIX}")
         outcome = Outcome()
@@ -124,7 +119,7 @@ class Warmup:
             WarmupAnswer(answer=mask_values(answer, key), right=batch.judges[index](answer))
             for index, answer in sorted(outcome.answers.items())
         ]
-        requests = gate.read(writer.path)
-        self.longest_s = max(each.end_us - each.start_us for each in requests) / 1e6
-        self.reports_hits = any(each.cached_tokens is not None for each in requests)
-        return requests, outcome
+        endings = Endings.read(writer.path)
+        self.longest_s = endings.longest_us / 1e6
+        self.reports_hits = any(each.cached_tokens is not None for each in endings.counts)
+        return endings

@@ -183,7 +183,7 @@ class _Tally:
             metrics |= _describe(name, Distribution.of(values), percentiles)
         if self.first_answers:
             metrics |= _describe("first_answer", Distribution.of(self.first_answers), percentiles)
-        return metrics | _describe("itl", Distribution(self.itls), percentiles)
+        return metrics | _describe("itl", Distribution.counted(self.itls), percentiles)
 
     def _peak(self) -> int:
         ends = sorted(self.ends)
@@ -193,7 +193,7 @@ class _Tally:
     def _lag(self) -> float | None:
         if self.header.client != "dayzero" or not self.completed:
             return None
-        lags = Distribution.of(self.ttft_lags), Distribution(self.chunk_lags)
+        lags = Distribution.of(self.ttft_lags), Distribution.counted(self.chunk_lags)
         return max(each.percentile(95) for each in lags) / 1e3
 
 

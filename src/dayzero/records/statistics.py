@@ -2,23 +2,28 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from operator import sub
 
 
+@dataclass(frozen=True)
 class Distribution:
-    """Values, each with how often it occurred. Whole microseconds repeat, so millions of them stay small."""
-
-    def __init__(self, counts: Mapping[int, int] | Mapping[float, int]) -> None:
-        pairs = sorted(pair for pair in counts.items() if pair[1])
-        self._values = [value for value, _ in pairs]
-        self._counts = [times for _, times in pairs]
-        self._ends = list(accumulate(self._counts))
+    _values: Sequence[float]
+    """In rising order."""
+    _ends: Sequence[int]
+    """For each value, how many occurrences there are up to and including its own."""
 
     @classmethod
-    def of(cls, values: Iterable[float]) -> "Distribution":
-        return cls(Counter(values))
+    def of(cls, values: Sequence[float]) -> "Distribution":
+        return cls(sorted(values), range(1, len(values) + 1))
+
+    @classmethod
+    def counted(cls, counts: Mapping[int, int]) -> "Distribution":
+        """Whole microseconds repeat, so millions of them stay small when they are counted."""
+        values = sorted(counts)
+        return cls(values, list(accumulate(counts[value] for value in values)))
 
     def __len__(self) -> int:
         return self._ends[-1] if self._ends else 0
@@ -37,4 +42,4 @@ class Distribution:
         return math.sqrt(math.fsum((value - mean) ** 2 * times for value, times in self._pairs()) / len(self))
 
     def _pairs(self) -> Iterable[tuple[float, int]]:
-        return zip(self._values, self._counts, strict=True)
+        return zip(self._values, map(sub, self._ends, chain([0], self._ends)), strict=True)

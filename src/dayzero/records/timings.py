@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 SUFFIX = ".jsonl.gz"
 MEASURED = f"requests{SUFFIX}"
+NOT_SENT = "not sent"
+"""The error of a request whose turn never came, because the round was given up."""
 
 
 class Objective(msgspec.Struct, frozen=True):

@@ -1,0 +1,192 @@
+"""How much each load client distorts a server whose timing is known (paced.c), against our targets.
+
+python benchmarks/client.py [--vllm DIR] [--telemetry]
+"""
+
+import argparse
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.load.driver import most_connections
+
+TOKENS = 128
+WAVES = 4
+OURS, RUST, PYTHON = "dayzero", "vLLM, Rust", "vLLM, Python"
+
+
+@dataclass(frozen=True)
+class Run:
+    added_ttft_ms: float
+    tpot_error: float
+    tokens_per_s: float
+    peak_mb: float
+    problems: list[str]
+
+
+@contextmanager
+def paced(program: Path, ttft_ms: int = 50, itl_ms: int = 10) -> Iterator[Endpoint]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([program, str(port), str(ttft_ms), str(itl_ms)]) as server:
+        try:
+            time.sleep(0.2)
+            yield Endpoint(f"http://127.0.0.1:{port}")
+        finally:
+            server.kill()
+
+
+def write_tokenizer(folder: Path) -> None:
+    """vLLM's clients insist on one. With a word to a token, their prompts keep their length."""
+    tokenizer = Tokenizer(models.WordLevel({f"w{number}": number for number in range(5000)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+
+
+class Bench:
+    def __init__(self, folder: Path, vllm: Path | None) -> None:
+        self.folder, self.result, self.program = folder, folder / "result.json", folder / "paced"
+        subprocess.run(["cc", "-O2", "-o", self.program, Path(__file__).with_name("paced.c")], check=True)
+        write_tokenizer(folder)
+        found = {RUST: vllm / "vllm-rs", PYTHON: vllm / "env/bin/vllm"} if vllm else {}
+        self.others = {name: path for name, path in found.items() if path.exists()}
+
+    def command(self, client: str, url: str, streams: int, requests: int, tokens: int = TOKENS) -> list[str]:
+        if client == OURS:
+            options = f"""--url {url} --input-tokens {TOKENS} --output-tokens {tokens}
+                --concurrency {streams} --requests {requests}"""
+            return [sys.executable, "-m", "dayzero", "bench", *options.split(), "--output", str(self.result)]
+        options = f"""--backend openai --base-url {url} --model paced --dataset-name random --ignore-eos
+            --random-input-len {TOKENS} --random-output-len {tokens} --max-concurrency {streams}
+            --num-prompts {requests} --num-warmups {streams} --ready-check-timeout-sec 0 --disable-tqdm
+            --save-result --result-filename {self.result.name} {"--prompt-token-ids" * (client == RUST)}"""
+        folders = ["--tokenizer", str(self.folder), "--result-dir", str(self.folder)]
+        return [str(self.others[client]), "bench", "serve", *options.split(), *folders]
+
+    def execute(self, command: list[str]) -> float:
+        """Returns its peak memory in MB."""
+        self.result.unlink(missing_ok=True)
+        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        env |= {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_TARGET_DEVICE": "cpu"}
+        with (self.folder / "log").open("w") as log:
+            process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+            _, process.returncode, usage = os.wait4(process.pid, 0)
+        if not self.result.exists():
+            sys.exit(f"{command[0]} gave no result:\n{(self.folder / 'log').read_text()[-2000:]}")
+        return usage.ru_maxrss * 1024 / 1e6
+
+    def run(self, client: str, streams: int, requests: int, *, telemetry: bool = False) -> Run:
+        with paced(self.program) as server, ExitStack() as stack:
+            if telemetry:
+                from dayzero.shell import Shell
+                from dayzero.telemetry.monitor import Monitor
+
+                monitor = stack.enter_context(closing(Monitor(self.folder / "telemetry.jsonl", 1)))
+                monitor.watch("server", Shell(python=sys.executable), os.getpid())
+            peak = self.execute(self.command(client, server.url, streams, requests))
+            truth = server.call(f"/truth?last={requests}").json()
+        seen = json.loads(self.result.read_text())
+        problems = seen.get("problems") or [f"{seen['completed']} completed"] * (
+            seen["completed"] != requests
+        )
+        return Run(
+            (seen["mean_ttft_ms"] or 0) - truth["mean_ttft_ms"],
+            abs((seen["mean_tpot_ms"] or 0) / truth["mean_tpot_ms"] - 1),
+            seen["output_throughput"] or 0,
+            peak,
+            problems,
+        )
+
+    def start_up(self) -> float:
+        """The whole life of a process that sends 1,024 warm-ups and 1,024 requests to an instant server."""
+        with paced(self.program, 0, 0) as server:
+            began = time.perf_counter()
+            self.execute(self.command(OURS, server.url, 1024, 1024, tokens=1))
+            return time.perf_counter() - began
+
+
+def median(runs: list[Run]) -> Run:
+    columns = ("added_ttft_ms", "tpot_error", "tokens_per_s", "peak_mb")
+    figures = (statistics.median(getattr(run, column) for run in runs) for column in columns)
+    return Run(*figures, [problem for run in runs for problem in run.problems])
+
+
+def compare(bench: Bench, streams: int, repeats: int, telemetry: bool) -> dict[str, Run]:
+    runs: dict[str, list[Run]] = {client: [] for client in (OURS, *bench.others)}
+    for repeat in range(repeats):  # in turns, so that a busy spell falls on each of them
+        for client in runs:
+            if client != PYTHON or not repeat:  # it is slow, and no target depends on it
+                runs[client].append(bench.run(client, streams, WAVES * streams, telemetry=telemetry))
+    medians = {client: median(each) for client, each in runs.items()}
+    for client, run in medians.items():
+        print(
+            f"| {client} | {streams:,} | {run.added_ttft_ms:.3f} | {run.tpot_error:.3%} "
+            f"| {run.tokens_per_s:,.0f} | {run.peak_mb:.0f} |"
+        )
+    return medians
+
+
+def targets(bench: Bench, repeats: int, telemetry: bool) -> Iterator[tuple[str, bool]]:
+    print("| client | streams | added TTFT, ms | TPOT error | tokens/s | peak MB |\n" + "|---" * 6 + "|")
+    sizes = {streams: compare(bench, streams, repeats, telemetry) for streams in (256, 1024)}
+    print()
+    for streams, runs in sizes.items():
+        ours, rust, at = runs[OURS], runs.get(RUST), f"at {streams:,} streams"
+        yield " ".join([f"every round is valid {at}", *ours.problems[:1]]), not ours.problems
+        yield f"TPOT is within 0.5% of the truth {at}", ours.tpot_error <= 0.005
+        if rust:
+            yield f"added TTFT is at most the Rust client's {at}", ours.added_ttft_ms <= rust.added_ttft_ms
+            yield f"throughput is at least the Rust client's {at}", ours.tokens_per_s >= rust.tokens_per_s
+    yield "memory is at most 200 MB at 1,024 streams", sizes[1024][OURS].peak_mb <= 200
+    seconds = statistics.median(bench.start_up() for _ in range(5))
+    yield f"start-up is at most 1 s: {seconds:.2f} s", seconds <= 1
+    short, long = (bench.run(OURS, 1024, requests).peak_mb for requests in (2048, 20_480))
+    yield (
+        f"memory grows by under 10% in a run ten times as long: {short:.0f} to {long:.0f} MB",
+        long < 1.1 * short,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--vllm",
+        type=Path,
+        default=os.environ.get("DAYZERO_TEST_VLLM"),
+        help="a folder with vllm-rs and env/bin/vllm (default: $DAYZERO_TEST_VLLM)",
+    )
+    parser.add_argument("--repeats", type=int, default=3, help="runs whose median is taken")
+    parser.add_argument("--telemetry", action="store_true", help="keep the telemetry sampler running")
+    parser.add_argument("--skip-python", action="store_true", help="leave out vLLM's Python client")
+    options = parser.parse_args()
+    most_connections()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.vllm)
+        if options.skip_python:
+            bench.others.pop(PYTHON, None)
+        if RUST not in bench.others:
+            print(
+                "vLLM's clients are absent (--vllm), so the targets that compare with them are NOT checked.\n"
+            )
+        missed = 0
+        for target, met in targets(bench, options.repeats, options.telemetry):
+            print(f"{'met   ' if met else 'MISSED'} {target}", flush=True)
+            missed += not met
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""A streaming server whose every byte a test can script, and a short way to measure against it."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.load.measure import measure
+from dayzero.records.metrics import recompute
+from dayzero.study.cases import Family, Validity
+
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+DONE = b"data: [DONE]\n\n"
+PATIENT = Validity(max_lag_ms=60_000)  # so that a busy machine fails no test that is not about lag
+
+
+def event(**fields):
+    return b"data: %b\n\n" % json.dumps(fields, ensure_ascii=False).encode()
+
+
+def chunked(piece):
+    return b"%x\r\n%b\r\n" % (len(piece), piece)
+
+
+class Call:
+    """One request, and the means to answer it."""
+
+    def __init__(self, sock, path, headers, body, number):
+        self.sock, self.path, self.headers, self.body, self.number = sock, path, headers, body, number
+        self.at = time.monotonic()
+        self.chat = "messages" in body
+        self.prompt = body["messages"][0]["content"] if self.chat else body.get("prompt")
+        self.tokens = body.get("max_tokens")
+
+    def token(self, text=" the", finish=None, field="content"):
+        content = {"delta": {field: text}} if self.chat else {"text": text}
+        return event(choices=[content | {"finish_reason": finish}])
+
+    def usage(self, cached=None, **counts):
+        length = len(self.prompt.split() if isinstance(self.prompt, str) else self.prompt)
+        usage = {"prompt_tokens": length, "completion_tokens": self.tokens} | counts
+        if cached is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        return event(choices=[], usage=usage)
+
+    def events(self, **usage):
+        return [self.token()] * (self.tokens - 1) + [self.token(finish="length"), self.usage(**usage), DONE]
+
+    def stream(self, pieces, *, end=True):
+        """A number among the pieces is a pause in seconds."""
+        self.sock.sendall(HEAD)
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                self.sock.sendall(chunked(piece))
+            else:
+                time.sleep(piece)
+        if end:
+            self.sock.sendall(chunked(b""))
+
+    def answer(self, **usage):
+        self.stream(self.events(**usage))
+
+    def reply(self, status, body):
+        data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
+        self.sock.sendall(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%b" % (status, len(data), data))
+
+    def hang(self):
+        self.sock.recv(1)
+
+    def close(self):
+        self.sock.shutdown(socket.SHUT_RDWR)
+
+
+class Server:
+    def __init__(self, script=Call.answer, *, host="127.0.0.1", tls=None, routes=None):
+        self.script, self.tls, self.calls, self.connections = script, tls, [], 0
+        self.routes = {"/v1/models": lambda: {"data": [{"id": "scripted"}]}} | (routes or {})
+        self._lock = threading.Lock()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._listener = socket.create_server((host, 0), family=family, backlog=1024)
+        name = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if tls else 'http'}://{name}:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                sock, _ = self._listener.accept()
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self.connections += 1
+                threading.Thread(target=self._serve, args=(sock,), daemon=True).start()
+
+    def _serve(self, sock):
+        with suppress(OSError), self.tls.wrap_socket(sock, server_side=True) if self.tls else sock as sock:
+            reader = sock.makefile("rb")
+            while line := reader.readline():
+                path = line.split()[1].decode()
+                headers = dict(
+                    each.decode().strip().split(": ", 1) for each in iter(reader.readline, b"\r\n")
+                )
+                body = json.loads(reader.read(int(headers.get("Content-Length", 0))) or "{}")
+                with self._lock:
+                    call = Call(sock, path, headers, body, len(self.calls))
+                    self.calls += [call] * path.endswith("completions")
+                if path.endswith("completions"):
+                    self.script(call)
+                elif path in self.routes:
+                    call.reply(200, self.routes[path]())
+                else:
+                    call.reply(404, {"detail": "Not Found"})
+            reader.close()
+
+
+def only(number, fault):
+    """A script that answers every request well but one."""
+    return lambda call: fault(call) if call.number == number else call.answer()
+
+
+def case_of(**settings):
+    defaults = {"input_tokens": 16, "output_tokens": 4, "requests": {1: 3}}
+    return Family(**defaults | settings).expand("case")[0]
+
+
+def run_round(folder, server, case=None, *, endpoint=None, **options):
+    """Every round that any test measures is audited too."""
+    target = Endpoint(**{"url": server.url, "model": "scripted"} | (endpoint or {}))
+    options = {"round": 1, "validity": PATIENT} | options
+    record = measure(target, case or case_of(), folder=folder, **options)
+    assert recompute(folder, record) == record.metrics
+    assert record.valid == (not record.problems)
+    return record

@@ -1,0 +1,131 @@
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import typer
+from load.scripted_stream import only
+
+from dayzero.cli.bench import bench
+from dayzero.errors import DayzeroError
+from dayzero.records.metrics import recompute
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.timings import read_requests
+
+
+def start(server, output, *more, **options):
+    flags = f"--url {server.url}/v1/ --input-tokens 16 --output-tokens 4 --requests 4"
+    argv = [sys.executable, "-m", "dayzero", "bench", *flags.split(), "--output", str(output), *more]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def call(url, output, **options):
+    """In this process, which is quicker. Returns the exit status."""
+    sizes = {"input_tokens": "16", "output_tokens": "4", "requests": "4"}
+    with pytest.raises(typer.Exit) as ended:
+        bench(url=url, output=output, **sizes | options)
+    return ended.value.exit_code
+
+
+def test_a_round_from_the_command_line(serve, tmp_path):
+    server, output = serve(lambda call: call.stream([0.3, *call.events()])), tmp_path / "new" / "round.json"
+    env = os.environ | {"MY_KEY": "letmein", "PYTHONPROFILEIMPORTTIME": "1"}
+    process = start(server, output, "--concurrency", "4", "--api-key-env", "MY_KEY", env=env)
+    shown = process.communicate()[0]
+    stored = json.loads(output.read_text())
+    assert process.returncode == (not stored["valid"])
+    assert (stored["completed"], stored["total_output_tokens"], stored["request"]["model"]) == (
+        4,
+        16,
+        "scripted",
+    )
+    assert server.calls[0].headers["Authorization"] == "Bearer letmein"
+    assert not any(heavy in shown for heavy in ("numpy", "pandas", "snakemake", "PIL", "huggingface"))
+    record = RoundRecord.read(output)
+    assert recompute(output.with_suffix(".raw"), record) == record.metrics
+
+
+def test_a_second_bench_sends_other_prompts_unless_seeded(serve, tmp_path):
+    server = serve()
+    for seed in (None, None, 7, 7):
+        call(server.url, tmp_path / "round.json", seed=seed)
+    assert len({tuple(each.prompt) for each in server.calls}) == 15
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["round.json", "round.raw"]
+
+
+def test_an_invalid_round_is_written_and_exits_non_zero(serve, tmp_path, capsys):
+    assert call(serve(only(2, lambda call: call.reply(500, "bug"))).url, tmp_path / "round.json") == 1
+    assert "HTTP 500: bug" in RoundRecord.read(tmp_path / "round.json").problems[0]
+    assert "tokens/s" not in capsys.readouterr().out
+
+
+def test_a_server_that_lists_no_model(serve, tmp_path):
+    assert call(serve(routes={"/v1/models": dict}).url, tmp_path / "round.json") == 1
+    assert "--model" in RoundRecord.read(tmp_path / "round.json").problems[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"input_tokens": "many"}, "--input-tokens: 'many' is not a count"),
+        ({"concurrency": 0}, "--concurrency"),
+        ({"concurrency": 8}, "4 requests cannot reach concurrency 8"),
+        ({"rate": -1.0}, "--rate"),
+        ({"idle_timeout": "0"}, "--idle-timeout"),
+        ({"extra_body": "{"}, "--extra-body"),
+        ({"engine": "tgi"}, "--engine"),
+        ({"api_key_env": "DAYZERO_UNSET"}, "not set"),
+    ],
+)
+def test_bad_options(serve, tmp_path, options, said):
+    server = serve()
+    with pytest.raises(DayzeroError, match=said):
+        call(server.url, tmp_path / "round.json", **options)
+    assert not server.connections and not any(tmp_path.iterdir())
+
+
+def test_too_few_files_are_a_problem(serve, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    process = start(
+        serve(), tmp_path / "round.json", "--concurrency", "99", "--requests", "99", preexec_fn=limit
+    )
+    assert "ulimit" in process.communicate()[0] and process.returncode == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the kernel's timestamps")
+@pytest.mark.parametrize("piled_up", [False, True])
+def test_a_stopped_client_is_charged_only_for_what_it_could_not_time(serve, tmp_path, piled_up):
+    def script(call):
+        time.sleep(0.05)
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        first, *rest = call.events()
+        call.stream([first, 1.0, *rest[: 2 * piled_up]], end=False)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.7)
+        call.sock.sendall(
+            b"".join(b"%x\r\n%b\r\n" % (len(each), each) for each in [*rest[2 * piled_up :], b""])
+        )
+
+    process = start(serve(script), tmp_path / "round.json", "--requests", "1", "--warmups", "0")
+    process.communicate()
+    (request,) = read_requests(tmp_path / "round.raw" / "requests.jsonl.gz")
+    if piled_up:
+        assert request.lags_us[0] > 900_000
+        assert "own lag" in RoundRecord.read(tmp_path / "round.json").problems[0]
+    else:
+        assert request.gaps_us[0] < 1_000_000 and 0 not in request.lags_us
+
+
+def test_an_interrupt_keeps_what_finished(serve, tmp_path):
+    server = serve(only(3, lambda call: (process.send_signal(signal.SIGINT), call.hang())))
+    process = start(server, tmp_path / "round.json")
+    assert "Traceback" not in process.communicate()[0] and process.returncode
+    (kept,) = tmp_path.glob(".round.json.*/requests.jsonl.gz")
+    assert len(list(read_requests(kept))) == 2

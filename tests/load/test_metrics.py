@@ -1,0 +1,129 @@
+"""The sums and the gate, on times that are written down rather than measured."""
+
+import random
+
+import numpy as np
+import pytest
+from load.scripted_stream import case_of
+
+from dayzero.engines.endpoint import Endpoint
+from dayzero.load.endings import Endings
+from dayzero.load.gate import judge
+from dayzero.load.prompts import kinds_of
+from dayzero.records.base import DamagedRecord
+from dayzero.records.metrics import recompute, summarize
+from dayzero.records.rounds import RoundRecord
+from dayzero.records.timings import MEASURED, Header, Request, Writer
+from dayzero.study.cases import Validity
+
+
+def request(gaps_ms, start_ms=0, **fields):
+    gaps, start = [round(gap * 1000) for gap in gaps_ms], start_ms * 1000
+    stated = {"sent_us": start, "input_tokens": 16, "output_tokens": 4, "gaps_us": gaps} | fields
+    return Request(0, start, start + sum(gaps), **stated)
+
+
+def summary(folder, requests, **header):
+    writer = Writer(folder / MEASURED)
+    for each in requests:
+        writer.add(each)
+    writer.close(Header(**header))
+    return summarize(folder)
+
+
+def problems(folder, requests, **header):
+    metrics, kinds = summary(folder, requests, **header).metrics, kinds_of(case_of(), Endpoint(""), "auto")
+    return " ".join(judge(Endings.read(folder / MEASURED), metrics, kinds, Validity()).problems)
+
+
+def test_statistics_agree_with_numpy(tmp_path):
+    chance = random.Random(0)
+    gaps = np.array([[chance.randrange(1, 90) for _ in range(4)] for _ in range(37)])
+    metrics = summary(tmp_path, [request(row, 10 * n) for n, row in enumerate(gaps.tolist())]).metrics
+    series = {"ttft": gaps[:, 0], "itl": gaps[:, 1:], "tpot": gaps[:, 1:].mean(1), "e2el": gaps.sum(1)}
+    for name, values in series.items():
+        found = [metrics[f"{label}_{name}_ms"] for label in ("mean", "std", "median", "p90", "p95", "p99")]
+        assert found == pytest.approx([values.mean(), values.std(), *np.percentile(values, [50, 90, 95, 99])])
+    assert metrics["duration"] == max(gaps.sum(1) + 10 * np.arange(37)) / 1000
+    assert metrics["output_throughput"] == 37 * 4 / metrics["duration"]
+
+
+@pytest.mark.parametrize(
+    ("each", "ttft", "tpot"),
+    [
+        (request([5, 95, 10, 10, 10, 70], empty=[0, 5]), 100, 10),  # a role first, and a finish reason last
+        (request([100, 10, 10, 10], empty=[2, 3]), 100, 10),  # special tokens, which have no text
+        (request([100, 30]), 100, 10),  # several tokens in a chunk
+        (request([100, 10, 10, 10, 50, 50], empty=[4, 5]), 100, 10),  # more chunks than tokens
+        (request([100], output_tokens=1), 100, None),
+    ],
+)
+def test_which_chunks_count(tmp_path, each, ttft, tpot):
+    metrics = summary(tmp_path, [each]).metrics
+    assert (metrics["mean_ttft_ms"], metrics["mean_tpot_ms"]) == (ttft, tpot)
+    assert metrics["mean_first_chunk_ms"] == each.gaps_us[0] / 1000
+
+
+@pytest.mark.parametrize(
+    ("ttft", "lag", "invalid"), [(20, 9, False), (20, 11, True), (900, 44, False), (900, 46, True)]
+)
+def test_lag_must_exceed_both_limits(tmp_path, ttft, lag, invalid):
+    requests = [request([ttft, *[10] * 99], lags_us={0: lag * 1000})] * 10
+    assert ("own lag" in problems(tmp_path, requests)) == invalid
+
+
+def test_one_hiccup_is_not_lag_but_many_in_mid_stream_are(tmp_path):
+    calm, late = request([20, *[10] * 9]), request([20, *[10] * 9], lags_us={5: 80_000})
+    assert problems(tmp_path, [calm] * 7 + [late]) == ""
+    assert "own lag" in problems(tmp_path, [late] * 8)
+
+
+def test_concurrency_must_be_reached_and_held(tmp_path):
+    assert "reached 2, not 3" in problems(
+        tmp_path, [request([100], n // 2 * 100) for n in range(6)], concurrency=3
+    )
+    assert problems(tmp_path, [request([100], late_us=9_000)] * 3, concurrency=3) == ""
+    assert "not held" in problems(tmp_path, [request([100], late_us=20_000)] * 3, concurrency=3)
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"input_tokens": 17}, "counted 17 prompt tokens, not 16, in 1 of 2"),
+        (
+            {"output_tokens": 3, "finish": "stop"},
+            "generated 3 output tokens, not 4, in 1 of 2 requests; it may lack",
+        ),
+        ({"output_tokens": 5}, "generated 5 output tokens"),
+        ({"output_tokens": None}, "1 of 2 replies stated no token usage"),
+    ],
+)
+def test_token_counts_are_the_servers(tmp_path, fields, said):
+    assert said in problems(tmp_path, [request([1] * 4), request([1] * 4, **fields)])
+    assert summarize(tmp_path).metrics["total_output_tokens"] == 4 + (fields.get("output_tokens", 4) or 0)
+
+
+def test_a_soak_shows_drift_and_when_requests_failed(tmp_path):
+    requests = [request([100 if n < 50 else 150, 30], n * 1000, error="no" * (n == 95)) for n in range(100)]
+    found = summary(tmp_path, requests, rate=1, soak_s=100)
+    assert [found.metrics[name] for name in ("ttft_drift_ratio", "tpot_drift_ratio", "failure_ratio")] == [
+        0.5,
+        0,
+        0.01,
+    ]
+    assert [window.metrics["failed"] for window in found.windows] == [0] * 9 + [1]
+    assert problems(tmp_path, requests, rate=1, soak_s=100) == ""
+    assert "10 of 109 requests failed" in problems(
+        tmp_path, requests + [requests[95]] * 9, rate=1, soak_s=100
+    )
+
+
+def test_damaged_times_are_named(tmp_path):
+    summary(tmp_path, [request([1, 2])])
+    path = tmp_path / MEASURED
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(DamagedRecord, match="is damaged"):
+        recompute(tmp_path, RoundRecord())
+    path.unlink()
+    with pytest.raises(DamagedRecord, match="is missing"):
+        recompute(tmp_path, RoundRecord())

@@ -1,0 +1,217 @@
+import json
+import os
+import statistics
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from load.scripted_stream import DONE, case_of, only
+
+from dayzero.load import schedule
+from dayzero.records.rounds import RoundRecord, SloStep
+from dayzero.records.timings import read_requests
+from dayzero.study.cases import Slo
+
+
+def test_marks_enclose_the_measured_requests(serve, run):
+    server, marks = serve(), []
+    record = run(
+        server, case_of(requests={2: 6}), mark=lambda: marks.append((len(server.calls), time.time()))
+    )
+    assert [calls for calls, _ in marks] == [2, 8]
+    assert marks[0][1] <= record.started_at < record.ended_at <= marks[1][1]
+
+
+def test_a_failed_warm_up_request_is_not_hidden(serve, run):
+    record = run(serve(only(0, lambda call: call.reply(500, "cold"))), case_of(requests={2: 4}))
+    assert record.problems == ["1 of 2 warm-up requests failed: HTTP 500: cold"]
+
+
+def test_reasoning_is_output_and_a_role_is_not(serve, run):
+    def script(call):
+        thought = call.token(field="reasoning_content")
+        call.stream([call.token("assistant", field="role"), 0.1, thought, 0.1, *call.events()])
+
+    metrics = run(serve(script), case_of(api="chat", requests={1: 1}, warmups=0)).metrics
+    assert metrics["mean_first_chunk_ms"] <= metrics["mean_ttft_ms"] <= metrics["mean_first_answer_ms"]
+    assert metrics["mean_ttft_ms"] >= 100 and metrics["mean_first_answer_ms"] >= 200
+
+
+def test_tokens_are_counted_from_usage_and_not_from_chunks(serve, run):
+    record = run(serve(lambda call: call.stream([call.token("a b c d", "length"), call.usage(), DONE])))
+    assert record.valid and record.metrics["total_output_tokens"] == 12
+
+
+def test_arrivals():
+    assert list(schedule.arrivals(4, 2, poisson=False, seed="")) == [0, 500_000, 1_000_000, 1_500_000]
+    assert list(schedule.arrivals(1, 2, poisson=True, seed="")) == [0]
+    gaps = [b - a for a, b in pairwise(schedule.arrivals(5001, 10, poisson=True, seed="a"))]
+    assert statistics.mean(gaps) == 100_000
+    assert statistics.stdev(gaps) == pytest.approx(100_000, rel=0.05)
+
+
+def test_an_open_loop_counts_from_the_schedule_and_must_reach_its_rate(serve, run, tmp_path):
+    server = serve(lambda call: call.stream([0.1, *call.events()]))
+    record = run(server, case_of(requests=5, rate=100, arrivals="constant", concurrency=1))
+    requests = list(read_requests(tmp_path / "1" / "requests.jsonl.gz"))
+    assert [request.start_us for request in requests] == [0, 10_000, 20_000, 30_000, 40_000]
+    assert requests[-1].gaps_us[0] >= 460_000
+    assert "the limit of 1 in flight held it back" in record.problems[0]
+
+
+def test_an_open_loop_does_not_wait_for_replies(serve, run):
+    def script(call):
+        while len(server.calls) < 4:
+            time.sleep(0.01)
+        call.answer()
+
+    server = serve(script)
+    assert run(server, case_of(requests=4, rate=50, warmups=0)).metrics["max_concurrent_requests"] == 4
+
+
+@pytest.mark.parametrize(("limit", "found"), [(0.1, 0), (3, 3), (20, 20), (100, 64)])
+def test_the_search_closes_in_on_the_limit(limit, found):
+    steps = []
+    while rate := schedule.next_rate(Slo(ttft_ms=1), steps):
+        steps.append(SloStep(rate=rate, met=rate <= limit))
+    best = max((step.rate for step in steps if step.met), default=0)
+    assert len(steps) == 8 and best == pytest.approx(found, rel=0.03)
+    assert found or steps[-1].rate == 0.25
+
+
+def search(**slo):
+    return case_of(requests=4, warmups=0, slo={"min_rate": 25, "max_rate": 400, "steps": 3} | slo)
+
+
+def test_a_search_keeps_every_step(serve, run):
+    def script(call):
+        if call.number // 4 == 1:
+            call.reply(429, "later")
+        else:
+            call.stream([1.2 if call.number == 8 else 0, *call.events()])
+
+    server, marks = serve(script), []
+    record = run(server, search(ttft_ms=1000, percentile=99.5), mark=lambda: marks.append(len(server.calls)))
+    assert [(round(step.rate), step.met) for step in record.steps] == [
+        (100, True),
+        (200, False),
+        (141, False),
+    ]
+    assert record.valid and record.metrics["slo_max_rate"] == 100 and marks == [0, 12]
+    assert record.metrics["request_goodput"] == record.metrics["request_throughput"]
+    last = record.steps[-1]
+    assert (
+        last.metrics["request_goodput"] == 3 / last.metrics["duration"] and "P99.5 TTFT" in last.problems[0]
+    )
+    assert len({tuple(call.prompt) for call in server.calls}) == 12
+
+
+def test_a_search_that_finds_no_rate_says_so(serve, run):
+    record = run(serve(), search(ttft_ms=0.0001))
+    assert record.metrics["slo_max_rate"] == 0 and "held at no rate" in record.caveats[-1]
+
+
+def test_a_fault_is_not_a_missed_objective(serve, run):
+    record = run(serve(only(5, lambda call: call.reply(500, "bug"))), search(ttft_ms=60_000))
+    assert record.problems == ["at 200 requests/s, 1 of 4 requests failed: HTTP 500: bug"]
+
+
+def test_a_soak_sends_its_mix_and_reports_its_failures(serve, run, tmp_path):
+    mix = {
+        "text": {"input_tokens": 16, "output_tokens": 4, "weight": 80},
+        "image": {"media": {"size": 32}, "output_tokens": 8, "weight": 20},
+    }
+    record = run(
+        serve(only(9, lambda call: call.reply(500, "bug"))),
+        case_of(requests=None, duration=0.5, rate=50, mix=mix),
+    )
+    assert {name: each["completed"] + each["failed"] for name, each in record.kinds.items()} == {
+        "image": 5,
+        "text": 20,
+    }
+    assert record.metrics["failed"] == sum(window.metrics["failed"] for window in record.windows) == 1
+    assert "1 of 25 requests failed: HTTP 500: bug" in record.caveats
+    record.write(tmp_path / "round.json")
+    assert RoundRecord.read(tmp_path / "round.json") == record
+
+
+@pytest.mark.parametrize(
+    ("kind", "fresh", "distinct"), [("image", True, 4), ("image", False, 1), ("video", True, 4)]
+)
+def test_media_is_fresh_or_repeated_and_a_wrong_answer_is_recorded(serve, run, kind, fresh, distinct):
+    def script(call):
+        usage = call.usage(prompt_tokens=300, completion_tokens=1, cached=20 if fresh else 299)
+        call.stream([call.token("A cat", "stop"), usage, DONE])
+
+    server = serve(script)
+    record = run(
+        server, case_of(input_tokens=None, media={"kind": kind, "size": 64, "frames": 3, "fresh": fresh})
+    )
+    assert len({json.dumps(call.prompt) for call in server.calls}) == distinct
+    assert record.valid and "ignore_eos" not in server.calls[0].body
+    assert [(each.answer, each.right) for each in record.warmup_answers] == [("A cat", False)]
+    assert record.caveats == ["the warm-up answer was wrong: 'A cat'"]
+
+
+def test_a_right_answer_is_no_caveat(serve, run):
+    from dayzero.media.pictures import COLOURS
+
+    case, answers = case_of(input_tokens=None, media={"size": 32}, requests={1: 1}), iter(COLOURS)
+
+    def record_for(colour):
+        return run(
+            serve(lambda call: call.stream([call.token(colour, "stop"), call.usage(cached=0), DONE])), case
+        )
+
+    assert [record.caveats for record in map(record_for, answers) if record.warmup_answers[0].right] == [[]]
+
+
+def fake_vllm(tmp_path, body):
+    (tmp_path / "vllm.py").write_text(
+        "import json, sys, time\n"
+        "option = lambda name: sys.argv[sys.argv.index('--' + name) + 1]\n"
+        "print('Starting main benchmark run...')\n" + body
+    )
+    return [sys.executable, str(tmp_path / "vllm.py")]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "said"), [(4, ""), (3, "generated 3 output tokens"), (0, "3 of 3 requests failed")]
+)
+def test_vllms_client_is_behind_the_same_gate(serve, run, tmp_path, outputs, said):
+    saved = {"duration": 3, "start_times": [7, 8, 9], "ttfts": [0.5] * 3, "itls": [[0.1] * 3] * 3}
+    saved |= {"input_lens": [16] * 3, "output_lens": [outputs] * 3, "errors": [""] * 3}
+    program = fake_vllm(tmp_path, f"json.dump({saved}, open(option('result-dir') + '/result.json', 'w'))")
+    record = run(serve(), case_of(client="vllm"), vllm=program)
+    assert record.client == "vllm" and record.prompts_sha256 == run(serve()).prompts_sha256
+    assert said in record.problems[0] if said else record.valid and record.metrics["output_throughput"] == 4
+
+
+@pytest.mark.parametrize(
+    ("body", "said"), [("sys.exit('no pandas')", "no pandas"), ("time.sleep(300)", "stalled")]
+)
+def test_vllms_client_failing_is_a_problem(serve, run, tmp_path, body, said):
+    record = run(serve(), case_of(client="vllm", warmups=0), vllm=fake_vllm(tmp_path, body), idle_timeout=2)
+    assert said in record.problems[0]
+
+
+def test_vllms_client_missing_is_a_problem(serve, run, tmp_path):
+    assert "install vLLM" in run(serve(), case_of(client="vllm"), vllm=[str(tmp_path / "none")]).problems[0]
+
+
+@pytest.mark.cluster
+@pytest.mark.skipif("DAYZERO_TEST_VLLM" not in os.environ, reason="DAYZERO_TEST_VLLM is not set")
+@pytest.mark.parametrize("api", ["completions", "chat"])
+def test_the_real_vllm_client_sends_our_prompts(serve, run, api):
+    def script(call):
+        call.prompt = call.prompt[0]["text"] if call.chat and isinstance(call.prompt, list) else call.prompt
+        call.stream([0.05, *call.events()])
+
+    ours, theirs, marks = serve(script), serve(script), []
+    program = [str(Path(os.environ["DAYZERO_TEST_VLLM"], "env/bin/vllm"))]
+    run(ours, case_of(api=api))
+    record = run(theirs, case_of(api=api, client="vllm"), vllm=program, mark=lambda: marks.append(1))
+    assert record.problems == [] and len(marks) == 2
+    assert [call.prompt for call in theirs.calls] == [call.prompt for call in ours.calls]
