@@ -13,6 +13,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
+    (tmp_path / "auth.json").write_text("{}")
     for name in ("HF_TOKEN", "MODELSCOPE_API_TOKEN", "DOCKER_DEFAULT_PLATFORM"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(download, "RETRY_DELAYS", (0, 0))

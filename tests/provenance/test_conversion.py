@@ -112,8 +112,8 @@ TEXT = (
     + "The capital of France is"
 )
 REFERENCE = """
-import json, sys, torch, transformers
-ids = transformers.PreTrainedTokenizerFast(tokenizer_file=sys.argv[1] + "/tokenizer.json")(sys.argv[2]).input_ids
+import json, sys, tokenizers, torch, transformers
+ids = tokenizers.Tokenizer.from_file(sys.argv[1] + "/tokenizer.json").encode(sys.argv[2]).ids
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
 print(json.dumps([ids, model(torch.tensor([ids])).logits[0, -1].log_softmax(-1).tolist()]))
 """

@@ -125,7 +125,7 @@ def test_an_unknown_name_lists_the_bundled_ones(study_with):
 
 @pytest.mark.cluster
 def test_pip_packages_are_locked_by_hash(study_with, tmp_path):
-    (tmp_path / "env.yaml").write_text("dependencies: [python=3.11, {pip: ['python-dateutil>=2.9']}]")
+    (tmp_path / "env.yaml").write_text("dependencies: [python=3.11, {pip: ['python-dateutil==2.9.0.post0']}]")
     study, _ = study_with()
     prefix = install("env.yaml", study, print)
     subprocess.run([prefix / "bin" / "python", "-c", "import dateutil, six"], check=True)
