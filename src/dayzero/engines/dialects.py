@@ -1,4 +1,7 @@
-"""Wire facts of each engine. A new engine is one more row."""
+"""Wire facts of each engine. A new engine is one more row.
+
+The rows hold for vLLM 0.30.0, SGLang 1.0.1 and llama.cpp b9222; tests/cluster/test_engines.py checks them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -34,7 +37,7 @@ DIALECTS = {
     ),
     "sglang": Dialect(
         health="/health",
-        version=("/get_server_info", "version"),
+        version=("/server_info", "version"),
         tokenize_field="prompt",
         reset_cache="/flush_cache",
         gauges={

@@ -51,6 +51,8 @@ class Keeper:
         assert self._process.stdin and self._process.stdout
         print(json.dumps(asdict(charge)), file=self._process.stdin, flush=True)
         self.pid = int(self._process.stdout.readline() or 0) or None
+        self.lifeline = self._process.stdin.fileno()
+        """The keeper also waits for whoever inherits this descriptor."""
 
     def ended(self) -> str | None:
         status = self._process.poll()
@@ -113,6 +115,7 @@ def main() -> int:
     finally:
         _clean_up(charge)
         end_all(lambda: psutil.Process().children(recursive=True), charge.grace)
+        _clean_up(charge)  # the first may have come before the client had created anything
     copier.join(2)
     status = child.wait()
     return 128 - status if status < 0 else status

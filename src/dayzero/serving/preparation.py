@@ -1,21 +1,70 @@
 """Brings a deployment's weights and engine to where its launcher needs them. Every step can be repeated."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
+from dayzero.errors import DayzeroError
 from dayzero.provenance import prepare as provenance
 from dayzero.provenance.prepared import Prepared
+from dayzero.serving.launchers.base import Launch
+from dayzero.serving.launchers.box import needs_weights
+from dayzero.serving.launchers.container import InContainer, context_of, pull
+from dayzero.serving.launchers.kubernetes import InPod
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
-
-def prepare_weights(study: Study, deployment: Deployment, say: Callable[[str], None]) -> None:
-    provenance.prepare_weights(study, deployment, say)
-
-
-def prepare_engine(study: Study, deployment: Deployment, say: Callable[[str], None]) -> None:
-    provenance.prepare_engine(study, deployment, say)
+Say = Callable[[str], None]
+NO_PULL = "DAYZERO_NO_PULL"
+"""Set on a host that prepares for others, as the one that submits to Slurm does."""
 
 
-def prepare(study: Study, deployment: Deployment, say: Callable[[str], None]) -> Prepared:
+def prepare_weights(study: Study, deployment: Deployment, say: Say) -> None:
+    if weights_elsewhere(deployment):
+        prepare(study, deployment, say)
+    else:
+        provenance.prepare_weights(study, deployment, say)
+
+
+def prepare_engine(study: Study, deployment: Deployment, say: Say) -> None:
+    """A Pod's image is pulled by its node, which is known only when the Pod is opened."""
+    images = provenance.prepare_engine(study, deployment, say).record.images
+    for process in deployment.launches.values():
+        if process.image and not deployment.kubernetes and not os.environ.get(NO_PULL):
+            pull(images[process.image], deployment, process, say)
+
+
+def prepare(study: Study, deployment: Deployment, say: Say) -> Prepared:
     """Both, verified again. Every server start begins with this, before its start budget."""
-    return provenance.prepare(study, deployment, say)
+    if not (places := weights_elsewhere(deployment)):
+        return provenance.prepare(study, deployment, say)
+    engine = provenance.prepare(study, deployment.model_copy(update={"model": None, "models": {}}), say)
+    for name in places:
+        log = Path(".dayzero", "logs", study.study, deployment.name, "helper.log").absolute()
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.unlink(missing_ok=True)
+        launch = Launch(study.study, deployment, name, os.urandom(3).hex(), engine, log)
+        helper = (InPod if deployment.kubernetes else InContainer)(launch, helper=True)
+        try:
+            helper.open(say)
+            # Each host is held to the same lock and gives the same paths, so the last answer is everyone's.
+            prepared = provenance.prepare(study, deployment, say, helper.shell, helper.weights_root)
+        finally:
+            helper.stop()
+    return prepared
+
+
+def weights_elsewhere(deployment: Deployment) -> list[str]:
+    """One process for each other place that holds the weights; none when they are on this machine."""
+    users = {name: each for name, each in deployment.launches.items() if needs_weights(deployment, each)}
+    if not deployment.all_models:
+        return []
+    if deployment.kubernetes:
+        return list(users or deployment.launches)[:1]
+    places = {context_of(deployment, each) if each.image else None: name for name, each in users.items()}
+    if None in places and len(places) > 1:
+        raise DayzeroError(
+            f"deployments.{deployment.name}: {places[None]} would read the weights on this host and others "
+            "elsewhere; give it a host too (a context may name this machine)"
+        )
+    return [name for place, name in places.items() if place]

@@ -12,7 +12,7 @@ from dayzero.study.cases import Case, Family, Prompts, Validity
 from dayzero.study.checks import Checking
 from dayzero.study.command import flag_value, tidy
 from dayzero.study.fields import EnvName, Name, Names, Port, Rounds, Seconds, Strict, Tokens, Url, listed
-from dayzero.study.launch import Container, Kubernetes
+from dayzero.study.launch import Container, Folder, Host, Kubernetes
 from dayzero.study.weights import Model
 
 Engine = Annotated[
@@ -31,6 +31,11 @@ class Timeouts(Strict):
     stop: Seconds = 30
     hold: Seconds = 1800
     host: Seconds = 600
+    pull: Seconds = 3600
+    schedule: Seconds | None = None
+    """How long a Pod may be unschedulable; by default not at all."""
+    deadline: Seconds = 24 * 3600
+    """The longest life of a Pod or a Slurm allocation."""
 
 
 class Hardware(Strict):
@@ -51,7 +56,8 @@ class Process(Strict):
     env: dict[EnvName, str] = {}
     devices: Devices | None = None
     """The cards it may use; None is all that it can see, and an empty list is none."""
-    host: str | None = None
+    host: Host | None = None
+    """A context of the container runtime, or a node of the cluster."""
     ready: str | None = None
     """A path that answers 200 once this process is up; by default the engine's health route."""
     wait: bool = True
@@ -74,7 +80,7 @@ class Shared(Checking):
     telemetry_interval: Seconds = 1
     environment: str | None = None
     """A conda environment file whose programs come first on PATH, or the name of one in envs/."""
-    mounts: dict[str, str] = {}
+    mounts: dict[Folder, str] = {}
     """Path inside the container: local file or folder. Hashed into the record."""
     container: Container | None = None
     kubernetes: Kubernetes | None = None
@@ -122,6 +128,12 @@ class Deployment(Shared):
                 raise ValueError(
                     f"the command spells out port {spelled}; add `port: {spelled}`, or use $PORT"
                 )
+            if not process.image and (process.host or self.kubernetes):
+                raise ValueError(
+                    f"only a container can run {'on another host' if process.host else 'in a Pod'}; add image"
+                )
+        if self.launches and self.all_models and self.kubernetes and not self.kubernetes.claim:
+            raise ValueError("a Pod reads its weights from a PersistentVolumeClaim; add kubernetes.claim")
         names = [case.name for case in self.matrix]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two cases are named {twice}; rename one family")

@@ -48,8 +48,8 @@ class Container(Strict):
     """Docker's context, or podman's connection, for processes that name no `host` of their own."""
     addresses: dict[Host, Annotated[str, _matching(r"[\w.:-]+", "10.0.0.11")]] = {}
     """Context: where its host is reached, if not at the name in the context's endpoint."""
-    weights: Folder = "/var/cache/dayzero"
-    """Where downloads are kept on another host."""
+    weights: Folder = "/srv/weights"
+    """The folder that holds the weights on another host. A model's `path` is then a path in it."""
     network: str | None = None
     """By default the runtime's own for one process, and `host` for several."""
     publish: str = "127.0.0.1"

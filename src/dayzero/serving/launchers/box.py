@@ -1,0 +1,149 @@
+"""What a container and a Pod have in common: one process's image, variables and files, as plain data."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from string import Template
+
+from dayzero.serving.launchers.base import Launch, model_variables
+from dayzero.serving.launchers.process import NO_USAGE_STATISTICS
+from dayzero.study.command import split
+from dayzero.study.deployments import Deployment, Process
+
+ENTRY = ("sh", "-c", 'eval "${DAYZERO_MAIN:?}"')
+BEST_SHELL = '"$(command -v bash || echo sh)"'
+
+# The first process of a box, in any sh. It holds the engine back until the go-ahead file names its peers.
+# Only as process 1 may it signal everybody: otherwise it shares its processes with somebody else.
+_MAIN = f"""\
+trap 'stopping=1' TERM INT
+until [ -s "$DAYZERO_GO" ]; do [ -z "$stopping" ] || exit 143; sleep 0.2; done
+. "$DAYZERO_GO"; rm -f "$DAYZERO_GO"
+{BEST_SHELL} -c 'eval "$DAYZERO_ENV"; eval "$DAYZERO_COMMAND"' &
+wait $!; status=$?
+[ -n "$stopping" ] || exit $status
+if [ $$ = 1 ]; then all=-1; else all=$!; fi
+kill -TERM $all 2>/dev/null
+while kill -0 $all 2>/dev/null; do sleep 0.1; done
+exit 143
+"""
+_OF_THIS_HOST = re.compile(r"\w*PATH|LD_\w+|\w*HOME|PWD|USER|HOSTNAME|SHELL|TMPDIR")
+
+
+@dataclass(frozen=True)
+class Box:
+    name: str
+    labels: Mapping[str, str]
+    image: str
+    port: int | None
+    variables: Mapping[str, str]
+    private: Mapping[str, str] = field(repr=False)
+    """Variables that may hold a key, and so must stay out of arguments and a Pod's spec."""
+    weights: Mapping[str, PurePosixPath]
+    """Path inside: path where the weights live."""
+    files: Mapping[str, Path]
+    """Path inside: path on this machine."""
+    devices: tuple[int, ...] | None
+    helper: bool = False
+    """It fetches and hashes: it may write to its weights, and it runs no engine."""
+
+
+def box_for(launch: Launch, owner: str, host: str, port: int, environ: Mapping[str, str] = os.environ) -> Box:
+    process = launch.process
+    assert process.image
+    words = re.sub(r"[^a-z0-9]+", "-", f"dayzero-{launch.deployment.name}-{launch.name}".lower())
+    # Names that differ only in what was just dropped are told apart by their place.
+    name = (
+        f"{words[:44].rstrip('-')}-{list(launch.deployment.launches).index(launch.name)}{launch.start[-6:]}"
+    )
+    models, weights = _weights(launch) if needs_weights(launch.deployment, process) else ({}, {})
+    variables = {"HOST": host, "PORT": str(port), **model_variables(models), **NO_USAGE_STATISTICS}
+    labels = {
+        "app.kubernetes.io/managed-by": "dayzero",
+        "dayzero/study": launch.study,
+        "dayzero/deployment": launch.deployment.name,
+        "dayzero/owner": owner,
+        "dayzero/start": launch.start,
+    }
+    return Box(
+        name=name,
+        labels={
+            key: re.sub(r"[^\w.-]", "-", text, flags=re.A)[:63].strip("-._") for key, text in labels.items()
+        },
+        image=launch.prepared.record.images.get(process.image, process.image),
+        port=port,
+        variables=variables | {"PYTHONUNBUFFERED": "1", "DAYZERO_GO": f"/dev/shm/{name}"},
+        private={
+            "DAYZERO_MAIN": _MAIN,
+            "DAYZERO_ENV": _exports(process, environ),
+            "DAYZERO_SETUP": split(process.command)[0],
+            "DAYZERO_COMMAND": process.command,
+        },
+        weights=weights,
+        files=launch.prepared.mounts,
+        devices=process.devices,
+    )
+
+
+def as_helper(box: Box, root: str, image: str | None = None) -> Box:
+    """It keeps the process's `env`, which is where a proxy for downloads is named."""
+    return replace(
+        box,
+        image=image or box.image,
+        port=None,
+        variables={"DAYZERO_GO": box.variables["DAYZERO_GO"]},
+        private={**box.private, "DAYZERO_SETUP": "", "DAYZERO_COMMAND": ""},
+        weights={root: PurePosixPath(root)},
+        files={},
+        devices=(),
+        helper=True,
+    )
+
+
+def needs_weights(deployment: Deployment, process: Process) -> bool:
+    """A proxy among several processes does not, and may then run where the weights are not."""
+    text = " ".join([process.command, *process.env.values()])
+    return len(deployment.launches) == 1 or bool(re.search(r"\$\{?\w*MODEL\b|(?<![\w/])/model\b", text))
+
+
+def _weights(launch: Launch) -> tuple[dict[str, str], dict[str, PurePosixPath]]:
+    """Each model's path inside, and what to mount. Of a model that is a file, the neighbours stay out."""
+    models: dict[str, str] = {}
+    mounts: dict[str, PurePosixPath] = {}
+    for name, path in launch.prepared.models.items():
+        inside = "/model" if name == "model" else f"/model-{name}"
+        record = launch.prepared.record.models.get(name)
+        files = [file.path for file in record.derived or record.files] if record else []
+        if served := next((file for file in files if str(path).endswith(f"/{file}")), None):
+            folder = PurePosixPath(str(path).removesuffix(served))
+            models[name] = f"{inside}/{served}"
+            mounts |= {f"{inside}/{file}": folder / file for file in files}
+        else:
+            models[name], mounts[inside] = inside, PurePosixPath(path)
+    return models, mounts
+
+
+def _exports(process: Process, environ: Mapping[str, str]) -> str:
+    """Shell lines for `env`. As for a local process, the user's variables can be named there and in the
+    command; but what the image sets comes first, and this host's search paths stay here."""
+    named = re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join([process.command, *process.env.values()]))
+    lines = [
+        f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(environ[name])}'
+        for name in dict.fromkeys(named)
+        if name in environ and not _OF_THIS_HOST.fullmatch(name)
+    ]
+    return "\n".join(lines + [f"export {name}={_expanding(value)}" for name, value in process.env.items()])
+
+
+def _expanding(value: str) -> str:
+    """One shell word in which variables expand and nothing else does. An unknown one stays as written."""
+    word, end = "", 0
+    for match in Template.pattern.finditer(value):
+        name = match["named"] or match["braced"]
+        text = value[end : match.start()] + ("" if name else "$")
+        word += (shlex.quote(text) if text else "") + (f'"${{{name}-\\${name}}}"' if name else "")
+        end = match.end()
+    return word + (shlex.quote(value[end:]) if value[end:] or not word else "")

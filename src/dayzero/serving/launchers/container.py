@@ -1,0 +1,180 @@
+"""Runs the command in a container of docker or podman, on this host or on a context's."""
+
+import io
+import json
+import math
+import os
+import random
+import shlex
+import socket
+import subprocess
+import tarfile
+import time
+from ipaddress import ip_address
+from itertools import chain
+from typing import Any
+from urllib.parse import urlsplit
+
+from dayzero.errors import DayzeroError
+from dayzero.serving import host
+from dayzero.serving.launchers.base import Launch
+from dayzero.serving.launchers.box import as_helper, box_for
+from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, Say, call, folder_owner
+from dayzero.serving.launchers.container_arguments import bind_address, network_of, run_arguments, settings_of
+from dayzero.shell import Shell
+from dayzero.study.deployments import Deployment, Process
+from dayzero.study.fields import fingerprint
+
+# Not `run --rm`: then nobody could ask why it ended, and docker's client on podman always exits with 0.
+_RUN = """"$@"; status=$?
+[ "$({inspect} 2>/dev/null)" != true ] || echo "dayzero: the container ran out of memory (OOMKilled)"
+exit $status"""
+
+
+def context_of(deployment: Deployment, process: Process) -> str | None:
+    return process.host or settings_of(deployment).context
+
+
+def pull(image: str, deployment: Deployment, process: Process, say: Say) -> str:
+    """Have the image where the process will run, and return its id there."""
+    context = context_of(deployment, process)
+    runtime, where = Shell(settings_of(deployment).cli(context)), f" on {context}" if context else ""
+    inspect = ["image", "inspect", "--format", "{{.Id}}", image]
+    if (known := runtime.run(inspect, timeout=CALL_TIMEOUT)).returncode == 0:
+        return known.stdout.strip().removeprefix("sha256:")
+    call(runtime, ["ps", "--quiet"], f"the container runtime{where} does not answer (see container.runtime)")
+    if image.startswith("sha256:"):
+        raise DayzeroError(
+            f"{process.image} was locked as the local image {image}, which is not{where or ' here'}; "
+            "load it, or build it and run `dayzero lock --update`"
+        )
+    say(f"pulling {image}{where}")
+    call(runtime, ["pull", "--quiet", image], f"cannot pull {image}{where}", timeout=deployment.timeouts.pull)
+    return call(runtime, inspect, f"{image} is gone after its pull").strip().removeprefix("sha256:")
+
+
+class InContainer(Boxed):
+    kind = "container"
+
+    def __init__(self, launch: Launch, *, helper: bool = False) -> None:
+        super().__init__(launch, helper=helper)
+        self._settings = settings_of(launch.deployment)
+        self._context = context_of(launch.deployment, launch.process)
+        self._runtime = Shell(self._settings.cli(self._context))
+        self.shares_network = network_of(launch.deployment) == "host"
+
+    @property
+    def weights_root(self) -> str:
+        return self._settings.weights
+
+    def open(self, say: Say) -> None:
+        launch, deployment = self.launch, self.launch.deployment
+        image = pull(
+            launch.prepared.record.images[str(launch.process.image)], deployment, launch.process, say
+        )
+        if self.helper:
+            self.address = "", 0
+            self.box = as_helper(box_for(launch, folder_owner(), "", 0), self.weights_root)
+        else:
+            self._sweep(say)
+            stated = launch.process.port
+            port = (stated or random.randrange(20_000, 32_000)) if self._context else host.choose_port(stated)
+            self.address = reached = self._reached_at(), port
+            self.url = ("http://[{}]:{}" if ":" in reached[0] else "http://{}:{}").format(*reached)
+            self.box = box_for(launch, fingerprint(host.owner()), bind_address(deployment), port)
+        found = self._run()
+        if (running := found["Image"].removeprefix("sha256:")) != image:
+            raise DayzeroError(
+                f"the container runs the image {running[:12]}, and not {self.box.image}, which is "
+                f"{image[:12]}; check container.options"
+            )
+        if self._context and self.box.files:
+            self._copy_files()
+        networks = (found["NetworkSettings"].get("Networks") or {}).values()
+        hosts = {context_of(deployment, process) for process in deployment.launches.values()}
+        if len(hosts) == 1 and (own := next(filter(None, (n.get("IPAddress") for n in networks)), None)):
+            self.address = own, self.address[1]
+        self.enter([*self._runtime.prefix, "exec", "--interactive", self.box.name])
+
+    def _run(self) -> dict[str, Any]:
+        launch, name, runtime = self.launch, self.box.name, shlex.join(self._runtime.prefix)
+        script = _RUN.format(
+            inspect=f"{runtime} container inspect --format '{{{{.State.OOMKilled}}}}' {name}"
+        )
+        grace = math.ceil(launch.deployment.timeouts.stop)
+        self._keeper = launch.keeper(
+            ["sh", "-c", script, "sh", *chain(*run_arguments(self.box, launch.deployment, self._context))],
+            {**os.environ, **self.box.private},
+            cleanup=["sh", "-c", f"{runtime} stop -t {grace} {name}; {runtime} rm --force --volumes {name}"],
+        )
+        deadline = time.monotonic() + launch.deployment.timeouts.probe
+        while time.monotonic() < deadline:
+            time.sleep(0.2)
+            if ended := self._keeper.ended():
+                said = launch.log.read_text(errors="replace").strip()[-600:] if launch.log.exists() else ""
+                raise DayzeroError(f"the container {ended} before the engine was started: {said}")
+            answer = self._runtime.run(["container", "inspect", name], timeout=CALL_TIMEOUT)
+            if not answer.returncode and (found := json.loads(answer.stdout)[0])["State"]["Running"]:
+                return dict(found)
+        raise DayzeroError(f"the container {name} is not running after timeouts.probe; check the runtime")
+
+    def _sweep(self, say: Say) -> None:
+        """Remove what was left when a supervisor was killed along with its keepers."""
+
+        def listed(*labels: str) -> set[str]:
+            filters = [f"--filter=label=dayzero/{label}" for label in labels]
+            return set(
+                call(self._runtime, ["ps", "--all", "--quiet", *filters], "cannot list containers").split()
+            )
+
+        left = listed(f"owner={fingerprint(host.owner())}") | listed(f"owner={folder_owner()}")
+        if left and (left := left - listed(f"start={self.launch.start}")):
+            say(f"removing {len(left)} container(s) that a killed run left")
+            call(self._runtime, ["rm", "--force", "--volumes", *left], "cannot remove an earlier container")
+
+    def _reached_at(self) -> str:
+        publish = ip_address(self._settings.publish)
+        if not self._context:
+            if (elsewhere := self._endpoint_host()) and elsewhere not in ("localhost", "127.0.0.1"):
+                raise DayzeroError(
+                    f"the runtime works on {elsewhere}, where the weights were not verified; "
+                    "name that host's context in container.context"
+                )
+            return "127.0.0.1" if publish.is_unspecified else str(publish)
+        name = self._settings.addresses.get(self._context) or self._endpoint_host() or "127.0.0.1"
+        try:
+            address = str(socket.getaddrinfo(name, None)[0][4][0])
+        except OSError:
+            raise DayzeroError(f"{name} has no address; add {self._context} to container.addresses") from None
+        if publish.is_loopback and not ip_address(address).is_loopback:
+            raise DayzeroError(
+                f"the loopback of {self._context} cannot be reached from here; "
+                "set container.publish to that host's address, or to 0.0.0.0"
+            )
+        return address if publish.is_unspecified else str(publish)
+
+    def _endpoint_host(self) -> str | None:
+        """None for a socket on this host."""
+        program, failure = Shell(self._settings.program), "cannot read the runtime's context"
+        if not self._settings.is_podman:
+            query = ["context", "inspect", "--format", "{{.Endpoints.docker.Host}}", self._context]
+            found = program.run(list(filter(None, query)), timeout=CALL_TIMEOUT)  # a stand-in may lack it
+            return urlsplit(found.stdout.strip()).hostname
+        if not self._context:
+            return urlsplit(os.environ.get("CONTAINER_HOST", "")).hostname
+        known = json.loads(call(program, ["system", "connection", "list", "--format", "json"], failure))
+        return next(
+            (urlsplit(str(each["URI"])).hostname for each in known if each["Name"] == self._context), None
+        )
+
+    def _copy_files(self) -> None:
+        """A mount would name a path of the other host, and not the file that was hashed here."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+            for inside, source in self.box.files.items():
+                tar.add(source, inside.lstrip("/"))
+        argv = [*self._runtime.prefix, "cp", "-", f"{self.box.name}:/"]
+        if (done := subprocess.run(argv, input=archive.getvalue(), capture_output=True)).returncode:
+            raise DayzeroError(
+                f"cannot copy mounts to {self._context}: {done.stderr.decode(errors='replace')}"
+            )

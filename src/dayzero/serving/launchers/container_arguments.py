@@ -1,0 +1,90 @@
+"""The `docker run` or `podman run` line of a box."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+from dayzero.errors import DayzeroError
+from dayzero.serving.launchers.box import ENTRY, Box
+from dayzero.study.deployments import Deployment
+from dayzero.study.launch import Container
+
+_ASCEND_DEVICES = ("davinci_manager", "devmm_svm", "hisi_hdc")
+_ASCEND_DRIVER = (
+    "/usr/local/dcmi",
+    "/usr/local/bin/npu-smi",
+    "/usr/local/Ascend/driver/lib64",
+    "/usr/local/Ascend/driver/tools/hccn_tool",
+    "/usr/local/Ascend/driver/version.info",
+    "/etc/ascend_install.info",
+)
+
+
+def settings_of(deployment: Deployment) -> Container:
+    return deployment.container or Container()
+
+
+def network_of(deployment: Deployment) -> str | None:
+    """Several processes must reach each other, and on more ports than the one that each serves."""
+    return settings_of(deployment).network or ("host" if len(deployment.launches) > 1 else None)
+
+
+def bind_address(deployment: Deployment) -> str:
+    """The value of $HOST."""
+    return settings_of(deployment).publish if network_of(deployment) == "host" else "0.0.0.0"
+
+
+def run_arguments(box: Box, deployment: Deployment, context: str | None) -> list[list[str]]:
+    """One option with its value in each item. On another host, `box.files` are copied in later."""
+    settings, network = settings_of(deployment), network_of(deployment)
+    own = [shlex.split(option) for option in settings.options]
+    lines = [[*settings.cli(context), "run"], ["--name", box.name], ["--pull", "never"]]
+    lines += [["--label", f"{key}={value}"] for key, value in box.labels.items()]
+    lines += [["--network", network]] if network else []
+    if box.port and network != "host":
+        address = f"[{settings.publish}]" if ":" in settings.publish else settings.publish
+        lines.append(["--publish", f"{address}:{box.port}:{box.port}"])
+    if not any(word.startswith(("--ipc", "--shm-size")) for words in own for word in words):
+        lines.append(["--shm-size", settings.shm_size])
+    lines += _cards(box, deployment, context)
+    mounts = {**box.weights, **({} if context else box.files)}
+    for inside, source in (mounts if context else _following_links(mounts)).items():
+        if ":" in f"{source}{inside}":
+            raise DayzeroError(f"{source} cannot be mounted at {inside}, because of the colon; rename it")
+        lines.append(["--volume", f"{source}:{inside}" + ("" if box.helper else ":ro")])
+    lines += [["--volume", volume if context else os.path.expanduser(volume)] for volume in settings.volumes]  # noqa: PTH111
+    lines += [["--env", f"{name}={value}"] for name, value in box.variables.items()]
+    lines += [["--env", name] for name in box.private]
+    # An image's own health check would go on asking the engine during rounds.
+    return [*lines, *own, ["--no-healthcheck"], ["--entrypoint", ENTRY[0]], [box.image, *ENTRY[1:]]]
+
+
+def _cards(box: Box, deployment: Deployment, context: str | None) -> list[list[str]]:
+    """The runtime numbers the cards that it hands over from 0, so no *_VISIBLE_DEVICES is set inside."""
+    expect, devices = deployment.expect, box.devices
+    if devices == () or expect.accelerator == "none" or expect.count == 0:
+        return [["--env", "NVIDIA_VISIBLE_DEVICES=void"]]  # where NVIDIA's is the default runtime
+    if expect.accelerator == "ascend":
+        names = [*(f"davinci{index}" for index in devices or range(expect.count or 1)), *_ASCEND_DEVICES]
+        driver = [["--volume", f"{path}:{path}:ro"] for path in _ASCEND_DRIVER]
+        return [["--device", f"/dev/{name}"] for name in names] + driver
+    if not (devices or expect.stated() or (not context and Path("/dev/nvidiactl").exists())):
+        return []
+    allowed = "" if context else os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    chosen = ",".join(map(str, devices or ())) or allowed
+    if settings_of(deployment).is_podman:
+        return [["--device", f"nvidia.com/gpu={card}"] for card in (chosen or "all").split(",")]
+    return [["--gpus", f'"device={chosen}"' if chosen else "all"]]
+
+
+def _following_links(mounts: Mapping[str, PurePath]) -> dict[str, Path]:
+    """Add the files that links lead to from inside a mounted folder, as those of Hugging Face's cache do."""
+    found = {}
+    for inside, source in mounts.items():
+        found[inside] = folder = Path(source).resolve()
+        for link in filter(Path.is_symlink, sorted(folder.rglob("*")) if folder.is_dir() else ()):
+            target = os.path.normpath(Path(inside, link.parent.relative_to(folder), link.readlink()))
+            if link.exists() and not Path(target).is_relative_to(inside):
+                found[target] = link.resolve()
+    return found

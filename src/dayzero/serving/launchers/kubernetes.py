@@ -1,0 +1,175 @@
+"""Runs the command in a Pod, through kubectl."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dayzero.errors import DayzeroError
+from dayzero.serving import host
+from dayzero.serving.keeper import Keeper
+from dayzero.serving.launchers.base import Launch
+from dayzero.serving.launchers.box import as_helper, box_for
+from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, Say, call, folder_owner
+from dayzero.serving.launchers.kubernetes_manifests import (
+    CONTAINER,
+    DEFAULT_PORT,
+    WEIGHTS,
+    Manifest,
+    pod_for,
+    secret_for,
+)
+from dayzero.serving.launchers.kubernetes_status import Watch, engine_status, failure, unschedulable
+from dayzero.shell import Shell
+
+FORWARDED = (
+    "requests went through `kubectl port-forward`, which adds latency and limits throughput; "
+    "run dayzero inside the cluster for figures that are the engine's alone"
+)
+# Both streams break while the Pod lives on: the log when it rotates, and the forward whenever the engine
+# refuses a connection, as it does throughout its start.
+_WHILE_KEPT = "while kill -0 $PPID 2>/dev/null; do {}; done"
+_FOLLOW = _WHILE_KEPT.format('"$@" $since 2>/dev/null && since=--since-time=$(date -u +%FT%TZ); sleep 1')
+_FORWARD = _WHILE_KEPT.format('"$@" >/dev/null; sleep 0.5')
+_PROGRESS_EVERY = 30
+
+
+class InPod(Boxed):
+    kind = "kubernetes"
+    uses_this_host = False
+    _watch: Watch | None = None
+    _forward: Keeper | None = None
+
+    def __init__(self, launch: Launch, *, helper: bool = False) -> None:
+        super().__init__(launch, helper=helper)
+        assert launch.deployment.kubernetes
+        self._settings = launch.deployment.kubernetes
+        self._kubectl = Shell(self._settings.cli())
+
+    @property
+    def weights_root(self) -> str:
+        return WEIGHTS
+
+    def open(self, say: Say) -> None:
+        launch, port = self.launch, self.launch.process.port or DEFAULT_PORT
+        self.box = box_for(launch, folder_owner(), "0.0.0.0", port)
+        if self.helper:
+            self.box = as_helper(self.box, WEIGHTS, self._settings.helper_image)
+        self._sweep(say)
+        self._create()
+        pod = self._wait_until_running(say)
+        running, wanted = engine_status(pod).get("imageID", ""), self.box.image.partition("@")[2]
+        if not self.helper and running.rpartition("@")[2] != wanted:
+            raise DayzeroError(
+                f"the Pod's imageID is {running or 'empty'}, and not the locked {wanted}; if its node holds "
+                "the image under the digest of a multi-architecture index, remove it there and run again"
+            )
+        address = pod["status"]["podIP"]
+        self.address, self.shares_network = (address, port), bool(pod["spec"].get("hostNetwork"))
+        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        self.enter(
+            [*self._kubectl.prefix, "exec", "--stdin", f"--container={CONTAINER}", self.box.name, "--"]
+        )
+        inside = "KUBERNETES_SERVICE_HOST" in os.environ and not self._settings.context
+        direct = inside if self._settings.route == "auto" else self._settings.route == "pod"
+        if not (self.helper or direct):
+            self._local_port = host.choose_port(None)
+            self.url, self.caveats = f"http://127.0.0.1:{self._local_port}", [FORWARDED]
+
+    def go(self, peers: Mapping[str, str]) -> None:
+        super().go(peers)
+        if FORWARDED in self.caveats:
+            ports = f"{self._local_port}:{self.box.port}"
+            argv = [
+                *self._kubectl.prefix,
+                "port-forward",
+                "--address=127.0.0.1",
+                f"pod/{self.box.name}",
+                ports,
+            ]
+            launch = replace(self.launch, log=self.launch.log.with_suffix(".port-forward.log"))
+            self._forward = launch.keeper(["sh", "-c", _FORWARD, "sh", *argv], dict(os.environ))
+
+    def confirm(self) -> None:
+        super().confirm()
+        if self._forward and host.listeners(self._local_port) - self._forward.family():
+            raise DayzeroError(f"port {self._local_port} was taken before the port-forward had it; run again")
+
+    def ended(self) -> str | None:
+        return (failure(self._watch.pod) if self._watch else None) or super().ended()
+
+    def stop(self) -> None:
+        if self._watch:
+            if failure(self._watch.pod):
+                time.sleep(1.5)  # its last lines are still on their way to the log
+            self._watch.close()
+        if self._forward:
+            self._forward.stop()
+        super().stop()
+
+    def _sweep(self, say: Say) -> None:
+        """Remove what was left when a supervisor was killed along with its keepers. Helpers of one run
+        work side by side, so they only learn from this that the cluster answers."""
+        owner = self.box.labels["dayzero/owner"]
+        query = ["get", "pods", f"--selector=dayzero/owner={owner},dayzero/start!={self.launch.start}"]
+        left = call(self._kubectl, [*query, "--output=name"], "cannot list the cluster's Pods").split()
+        for name in () if self.helper else left:
+            say(f"removing {name}, which a killed run left")
+            patience = self.launch.deployment.timeouts.stop + CALL_TIMEOUT
+            call(
+                Shell(self._removal(name.removeprefix("pod/"))), [], f"cannot remove {name}", timeout=patience
+            )
+
+    def _removal(self, name: str) -> list[str]:
+        """Not waiting for the Secret needs no right to read Secrets. Waiting for the Pod frees its cards."""
+        delete = f"{shlex.join(self._kubectl.prefix)} delete --ignore-not-found"
+        return ["sh", "-c", f"{delete} --wait=false secret {name}; {delete} pod {name}"]
+
+    def _create(self) -> None:
+        launch, name = self.launch, self.box.name
+        items = [secret_for(self.box), pod_for(self.box, launch.deployment, launch.process.host)]
+        logs = [*self._kubectl.prefix, "logs", "--follow", f"--container={CONTAINER}", name]
+        self._keeper = launch.keeper(
+            ["sh", "-c", _FOLLOW, "sh", *logs], dict(os.environ), self._removal(name)
+        )
+        done = subprocess.run(
+            [*self._kubectl.prefix, "create", f"--request-timeout={CALL_TIMEOUT}s", "--filename=-"],
+            input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
+            capture_output=True,
+            errors="replace",
+            pass_fds=[self._keeper.lifeline],  # so that a kill -9 of ours cannot put the removal first
+        )
+        if done.returncode:
+            raise DayzeroError(f"the cluster refused the Pod {name}: {' '.join(done.stderr.split())[:800]}")
+        self._watch = Watch(self._kubectl.prefix, name)
+
+    def _wait_until_running(self, say: Say) -> Manifest:
+        assert self._watch
+        timeouts, name = self.launch.deployment.timeouts, self.box.name
+        began = placed = time.monotonic()
+        told = began - _PROGRESS_EVERY
+        while True:
+            pod, now = self._watch.pod, time.monotonic()
+            if ended := failure(pod):
+                raise DayzeroError(f"the Pod {name} {ended}")
+            if "running" in engine_status(pod).get("state", {}) and pod["status"].get("podIP"):
+                return pod
+            if why := unschedulable(pod):
+                placed = now
+                if now - began > (timeouts.schedule or 0):
+                    raise DayzeroError(
+                        f"the Pod {name} is unschedulable: {why} Lower kubernetes.requests, add tolerations "
+                        "in kubernetes.patch, or wait for a node with timeouts.schedule"
+                    )
+            if now - placed > timeouts.pull:
+                raise DayzeroError(
+                    f"the Pod {name} is not running after {timeouts.pull:g} s (timeouts.pull); "
+                    "the namespace's events say why"
+                )
+            if now - told >= _PROGRESS_EVERY:
+                told = now
+                say(f"waiting for the Pod {name}: {why or 'its node, volumes and image'}")
+            time.sleep(0.1)

@@ -1,0 +1,157 @@
+"""The Pod and the Secret of a box."""
+
+import base64
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dayzero.errors import DayzeroError
+from dayzero.serving.launchers.box import ENTRY, Box
+from dayzero.study.deployments import Deployment
+
+Manifest = dict[str, Any]
+CONTAINER = "engine"
+WEIGHTS = "/weights"
+DEFAULT_PORT = 8000
+_PROBE_PERIOD = 10
+_SECRET_BYTES = 1_340_000  # 1 MB, in base64
+
+
+def pod_for(box: Box, deployment: Deployment, node: str | None) -> Manifest:
+    settings, timeouts = deployment.kubernetes, deployment.timeouts
+    assert settings
+    resources = _resources(box, deployment)
+    variables = dict(box.variables)
+    if gpu_resource(deployment) not in resources["limits"]:
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images would else see every card of the node
+    volumes, mounts = _volumes(box, settings.claim)
+    container: Manifest = {
+        "name": CONTAINER,
+        "image": box.image,
+        "command": list(ENTRY),
+        "env": [{"name": name, "value": value} for name, value in variables.items()]
+        + [
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": box.name, "key": key}}}
+            for key in box.private
+        ],
+        "resources": resources,
+        "volumeMounts": mounts,
+    }
+    if box.port:
+        # The start budget begins once every Pod is there and probed. A connection costs the engine nothing,
+        # where SGLang's /health would generate a token in the middle of a round.
+        count = len(deployment.launches)
+        container["ports"] = [{"name": "http", "containerPort": box.port}]
+        container["startupProbe"] = {
+            "tcpSocket": {"port": box.port},
+            "initialDelaySeconds": math.ceil(
+                count * 2 * timeouts.probe + (count - 1) * (timeouts.pull + (timeouts.schedule or 0))
+            ),
+            "periodSeconds": _PROBE_PERIOD,
+            "failureThreshold": math.ceil(timeouts.start / _PROBE_PERIOD),
+        }
+    spec: Manifest = {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": math.ceil(timeouts.deadline),
+        "terminationGracePeriodSeconds": math.ceil(timeouts.stop),
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # a Service named vllm would set VLLM_PORT, which vLLM reads
+        **({"nodeSelector": {"kubernetes.io/hostname": node}} if node else {}),
+        "containers": [container],
+        "volumes": volumes,
+    }
+    metadata = {"name": box.name, "labels": dict(box.labels)}
+    pod = merged({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}, settings.patch)
+    # Clean-up and the record rest on these, so a patch cannot change them.
+    ours: Manifest = {"metadata": metadata, "spec": {"restartPolicy": "Never"}}
+    pod = merged(pod, ours)
+    own = {"image": box.image, "command": list(ENTRY)} | ({"resources": resources} if box.helper else {})
+    pod["spec"]["containers"] = [
+        each | own if each.get("name") == CONTAINER else each for each in pod["spec"]["containers"]
+    ]
+    return dict(pod)
+
+
+def _encoded(source: Path) -> str:
+    return base64.b64encode(source.read_bytes()).decode()
+
+
+def secret_for(box: Box, read: Callable[[Path], str] = _encoded) -> Manifest:
+    contents = {key: read(source) for key, _, source in mounted_files(box)}
+    if sum(map(len, contents.values())) > _SECRET_BYTES:
+        raise DayzeroError(
+            "mounts reach a Pod in a Secret, which holds 1 MB; put larger files in the image or on a volume"
+        )
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": box.name, "labels": dict(box.labels)},
+        "immutable": True,
+        "stringData": dict(box.private),
+        "data": contents,
+    }
+
+
+def mounted_files(box: Box) -> list[tuple[str, str, Path]]:
+    """Each file's key in the Secret, its path in the Secret's volume, and its source."""
+    found = []
+    for index, source in enumerate(box.files.values()):
+        files = sorted(filter(Path.is_file, source.rglob("*"))) if source.is_dir() else [source]
+        for number, file in enumerate(files):
+            below = file.relative_to(source)
+            if not {".git", "__pycache__"} & set(below.parts):
+                found.append((f"mount-{index}-{number}", str(Path(f"mount-{index}", below)), file))
+    return found
+
+
+def merged(base: Any, patch: Any) -> Any:
+    """As in a strategic merge: mappings merge, null removes, and items with the same name merge.
+    Other items are appended to a list of mappings, and replace any other list."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        both = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+        return {key: value for key, value in both.items() if value is not None}
+    if isinstance(base, list) and isinstance(patch, list) and all(isinstance(x, dict) for x in base + patch):
+        changes = {item["name"]: item for item in patch if "name" in item}
+        names = {item.get("name") for item in base} - {None}
+        kept = [merged(item, changes.get(item.get("name"), {})) for item in base]
+        return kept + [item for item in patch if item.get("name") not in names]
+    return patch
+
+
+def gpu_resource(deployment: Deployment) -> str:
+    usual = "huawei.com/Ascend910" if deployment.expect.accelerator == "ascend" else "nvidia.com/gpu"
+    return (deployment.kubernetes and deployment.kubernetes.gpu_resource) or usual
+
+
+def _resources(box: Box, deployment: Deployment) -> Manifest:
+    settings, expect = deployment.kubernetes, deployment.expect
+    assert settings
+    if box.helper or (box.devices == () and any(each.devices != () for each in deployment.launches.values())):
+        return {"requests": dict(settings.helper_requests), "limits": dict(settings.helper_requests)}
+    unstated = 0 if expect.accelerator == "none" else 1
+    count = (
+        len(box.devices) if box.devices is not None else unstated if expect.count is None else expect.count
+    )
+    cards = {gpu_resource(deployment): str(count)} if count else {}
+    return {"requests": cards | settings.requests, "limits": cards | settings.limits}
+
+
+def _volumes(box: Box, claim: str | None) -> tuple[list[Manifest], list[Manifest]]:
+    volumes: list[Manifest] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    mounts: list[Manifest] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    if box.weights:
+        source = {"claimName": claim, "readOnly": not box.helper}
+        volumes.append({"name": "weights", "persistentVolumeClaim": source})
+    for inside, path in box.weights.items():
+        part = {"subPath": str(path.relative_to(WEIGHTS))} if str(path) != WEIGHTS else {}
+        mounts.append({"name": "weights", "mountPath": inside, **part, "readOnly": not box.helper})
+    if items := [{"key": key, "path": path} for key, path, _ in mounted_files(box)]:
+        volumes.append(
+            {"name": "mounts", "secret": {"secretName": box.name, "defaultMode": 0o555, "items": items}}
+        )
+        mounts += [
+            {"name": "mounts", "mountPath": inside, "subPath": f"mount-{index}", "readOnly": True}
+            for index, inside in enumerate(box.files)
+        ]
+    return volumes, mounts
