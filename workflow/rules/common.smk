@@ -3,6 +3,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from snakemake.cli import parse_args
+
 from dayzero.errors import DayzeroError
 from dayzero.files import bundled
 from dayzero.pipeline.run import STATE, Run
@@ -24,8 +26,21 @@ def study_file():
     return Path(files[0])
 
 
+def slurm_options():
+    """Snakemake tells a workflow its executor only after the rules are read. Slurm needs --jobs."""
+    if workflow.resource_settings.nodes or workflow.remote_exec:
+        options = parse_args(sys.argv[1:])[1]
+        return options if options.executor == "slurm" or workflow.remote_exec else None
+
+
 with plain_errors():
-    RUN = Run(study_file(), workflow.config_settings.config)
+    if SLURM := slurm_options():
+        from dayzero.pipeline.slurm import SlurmRun
+
+        FORCED = ["round", "checks"] if SLURM.forceall else SLURM.forcerun or []
+        RUN = SlurmRun(study_file(), workflow.config_settings.config, SLURM.config or [], FORCED)
+    else:
+        RUN = Run(study_file(), workflow.config_settings.config)
 
 RESULTS = str(RUN.results.folder)
 MARKERS = str(RUN.markers)

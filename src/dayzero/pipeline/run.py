@@ -7,6 +7,7 @@ results can be copied to another machine and a killed run misleads nobody.
 import os
 import shutil
 import signal
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -24,11 +25,13 @@ from dayzero.processes import Identity
 from dayzero.records.layout import Results
 from dayzero.records.manifest import Manifest
 from dayzero.serving import lease
-from dayzero.serving.protocol import private_file
+from dayzero.serving.protocol import ALLOCATION, private_file
 from dayzero.study.reader import read_study
 from dayzero.study.source import read_text
 
 STATE = Path(".dayzero")
+ALLOCATIONS_LOCK = STATE / "allocations.lock"
+"""Shared by the Slurm allocations that work in this folder."""
 
 
 def lock_folder() -> None:
@@ -91,7 +94,10 @@ class Run:
 
     def begin(self) -> None:
         """Not called in a dry run."""
-        lock_folder()
+        if ALLOCATION not in os.environ:  # there, the run that submitted it holds the folder
+            lock_folder()
+            shutil.rmtree(self.markers.parent, ignore_errors=True)
+            _outlast_allocations()
         earlier = Manifest.read_if_whole(self.results.manifest_file)
         if earlier and earlier.imported:
             raise DayzeroError(f"{self.results.folder} holds imported results; give this study another name")
@@ -136,10 +142,21 @@ class Run:
         snakemakes(sign, frame)
 
     def _clear_leftovers(self) -> None:
-        shutil.rmtree(self.markers.parent, ignore_errors=True)
         pattern = private_file(".*.ticket")
         for ticket in pattern.parent.glob(pattern.name):
             ticket.unlink()
+
+
+def _outlast_allocations() -> None:
+    """Those of a killed run are being cancelled, unless the host that submitted them went down too."""
+    deadline = time.monotonic() + 90
+    with suppress(FileNotFoundError), ALLOCATIONS_LOCK.open("r+b") as lock:
+        while not try_lock(lock.fileno()):
+            if time.monotonic() > deadline:
+                raise DayzeroError(
+                    "a Slurm job of an earlier run still works in this folder; wait, or scancel it"
+                )
+            time.sleep(0.5)
 
 
 def _progress(tasks: list[Task]) -> dict[str, str]:

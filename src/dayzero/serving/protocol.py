@@ -1,6 +1,7 @@
 """What a job and the supervisor say to each other: JSON lines on a socket that only their user can reach."""
 
 import hashlib
+import os
 import socket
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -14,11 +15,14 @@ from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.study.schema import Study
 
 M = TypeVar("M", bound=BaseModel)
+ALLOCATION = "DAYZERO_ALLOCATION"
+"""Inside a Slurm allocation, the deployment that it is for."""
 
 
 def private_file(suffix: str) -> Path:
-    """Each working folder has its own supervisor on each host."""
-    return private_dir() / (hashlib.sha256(bytes(Path.cwd())).hexdigest()[:16] + suffix)
+    """Each working folder has its own supervisor on each host, and in each allocation."""
+    place = bytes(Path.cwd()) + os.environb.get(ALLOCATION.encode(), b"")
+    return private_dir() / (hashlib.sha256(place).hexdigest()[:16] + suffix)
 
 
 class Claim(BaseModel):

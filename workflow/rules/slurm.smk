@@ -1,0 +1,65 @@
+# With the Slurm executor, these rules stand in for those of measure.smk.
+from dayzero.pipeline import slurm
+
+# An allocation reads this file again under another run id, so there the id is a wildcard.
+ALLOTTED = str(STATE) + "/runs/{run}/{deployment}"
+
+
+localrules:
+    weights,
+    engine,
+    round,
+    checks,
+    measure,
+    report,
+
+
+rule allocation:
+    input:
+        ALLOTTED + "/weights",
+        ALLOTTED + "/engine",
+    output:
+        touch(ALLOTTED + "/allocation"),
+    log:
+        str(STATE) + "/logs/allocations/{run}/{deployment}.log",
+    resources:
+        nodes=1,
+        gpu=lambda wildcards: slurm.gpus(RUN.study.deployments[wildcards.deployment]),
+        runtime=lambda wildcards: slurm.minutes(RUN.study.deployments[wildcards.deployment]),
+        mem_mb=0,  # not the executor's default, but all of the node's
+        cpus_per_task=-1,
+    params:
+        command=lambda wildcards: slurm.command(wildcards.run, wildcards.deployment),
+    message:
+        "Measuring {wildcards.deployment} on a node of its own; its progress is in {log}"
+    shell:
+        "exec {params.command} >{log:q} 2>&1"
+
+
+# These two let a file be named or forced. Its allocation has written it, and `update` leaves it be.
+rule round:
+    input:
+        lambda wildcards: RUN.allocation(wildcards.deployment),
+    output:
+        update(ROUND),
+    log:
+        LOGS + "/{deployment}/{case}/round{round}.log",
+    shell:
+        "test -e {output:q}"
+
+
+rule checks:
+    input:
+        lambda wildcards: RUN.allocation(wildcards.deployment),
+    output:
+        update(CHECKS),
+    log:
+        LOGS + "/{deployment}/_checks/{group}.log",
+    shell:
+        "test -e {output:q}"
+
+
+rule measure:
+    """Everything but the report."""
+    input:
+        RUN.outputs(),
