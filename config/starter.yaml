@@ -1,0 +1,36 @@
+# Your model on one GPU, vLLM against SGLang. See it with `dayzero plan`, run it with `dayzero run`.
+study: my-model
+
+model:
+  repo: HuggingFaceTB/SmolLM2-135M-Instruct  # put yours here, or `path: /folder/of/weights`
+expect: {accelerator: nvidia, count: 1}      # checked before the weights load
+
+rounds: 3
+cases:
+  short:
+    input_tokens: 128
+    output_tokens: 128
+    requests: {1: 8, 8: 32, 32: 128}         # concurrency: requests per round
+  long:
+    input_tokens: 4096
+    output_tokens: 256
+    requests: {1: 4, 8: 16}
+checks: [text]                               # also tools, images, reasoning, recall, errors
+
+# Paste each recipe's own command. Without `image`, it runs on this host and not in a container.
+# The first run pins the model's commit and each image's digest in a .lock file beside this one.
+deployments:
+  vllm:
+    engine: vllm
+    image: vllm/vllm-openai:latest
+    devices: [0]
+    command: |
+      vllm serve $MODEL --host $HOST --port $PORT \
+        --max-model-len 8192 --no-enable-prefix-caching
+  sglang:
+    engine: sglang
+    image: lmsysorg/sglang:latest
+    devices: [0]
+    command: |
+      python3 -m sglang.launch_server --model-path $MODEL --host $HOST --port $PORT \
+        --context-length 8192 --disable-radix-cache --enable-metrics

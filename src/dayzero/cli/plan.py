@@ -1,0 +1,102 @@
+"""`plan`: what a study would run, worked out with no network, GPU or container runtime."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dayzero.errors import DayzeroError
+from dayzero.pipeline.tasks import tasks_of
+from dayzero.redaction import redact
+from dayzero.serving.preview import preview
+from dayzero.study.cases import Case
+from dayzero.study.deployments import Deployment
+from dayzero.study.reader import read_study, suggest
+from dayzero.study.schema import Study
+
+_KINDS = {
+    "fixed": "main matrix",
+    "rate": "fixed arrival rates",
+    "media": "multimodal load",
+    "soak": "soak",
+    "slo": "SLO search",
+}
+
+
+def plan(
+    study: Path, deployment: Annotated[str | None, typer.Argument(help="Show only this deployment.")] = None
+) -> None:
+    """Show the commands or manifests, the server starts, and the numbers of rounds and requests."""
+    read = read_study(study)
+    if deployment and deployment not in read.deployments:
+        raise DayzeroError(
+            f"{study} has no deployment {deployment}{suggest(deployment, list(read.deployments))}"
+        )
+    shown = [each for each in read.deployments.values() if deployment in (None, each.name)]
+    parts = [read.study + (f": {read.title}" if read.title else "")]
+    parts += [_describe(read, each) for each in shown] + [_totals(read, shown)]
+    secrets = {secret for each in read.deployments.values() for secret in each.secrets()}
+    typer.echo(redact("\n\n".join(parts), secrets))
+
+
+def _describe(study: Study, deployment: Deployment) -> str:
+    lines = [f"== {deployment.name} ({deployment.engine}) ==", *preview(study, deployment)]
+    if deployment.stated_context:
+        lines.append(f"context: {deployment.stated_context:,} tokens")
+    if groups := deployment.check_groups():
+        gates = f" (gates: {', '.join(deployment.gates)})" if deployment.gates else ""
+        lines.append(f"checks: {', '.join(groups)}{gates}")
+    width = max((len(case.name) for case in deployment.matrix), default=0)
+    for case in deployment.matrix:
+        size = f"{_count(deployment.rounds_of(case), 'round')} of {_requests(case.kind, _per_round(case))}"
+        lines.append(f"  {case.name:{width}}  {_shape(case):>17}  {size}")
+    return "\n".join(lines)
+
+
+def _totals(study: Study, deployments: list[Deployment]) -> str:
+    rounds: dict[str, list[int]] = defaultdict(list)
+    for deployment in deployments:
+        for case in deployment.matrix:
+            rounds[case.kind] += [_per_round(case)] * deployment.rounds_of(case)
+    tasks = [task for task in tasks_of(study) if task.deployment in {each.name for each in deployments}]
+    pending = [task for task in tasks if task.needs_server]
+    starts = [
+        name for name in dict.fromkeys(t.deployment for t in pending) if study.deployments[name].launches
+    ]
+    lines = [
+        "== in all ==",
+        _count(len(starts), "server start") + (f": {', '.join(starts)}" if starts else ""),
+    ]
+    lines += [
+        f"{label}: {_count(len(rounds[kind]), 'round')}, {_requests(kind, sum(rounds[kind]))}"
+        for kind, label in _KINDS.items()
+        if kind in rounds
+    ]
+    if checks := sum(not task.round for task in tasks):
+        lines.append(f"checks: {_count(checks, 'group')}")
+    if len(pending) < len(tasks):
+        lines.append(
+            f"{len(tasks) - len(pending):,} of these {len(tasks):,} rounds and groups are done already"
+        )
+    return "\n".join([*lines, "Warm-ups and the requests of checks are not counted."])
+
+
+def _shape(case: Case) -> str:
+    if case.mix:
+        return "+".join(case.mix)
+    return f"{case.media.kind if case.media else format(case.input_tokens, ',')} -> {case.output_tokens:,}"
+
+
+def _per_round(case: Case) -> int:
+    if case.duration and case.rate:
+        return round(case.duration * case.rate)
+    return (case.requests or 0) * (case.slo.steps if case.slo else 1)
+
+
+def _requests(kind: str, number: int) -> str:
+    return {"soak": "about ", "slo": "up to "}.get(kind, "") + _count(number, "request")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,138 @@
+"""What a start would run, built by the launchers' own code, with stand-ins for what only a start knows."""
+
+import os
+import shlex
+from pathlib import Path
+
+import yaml
+
+from dayzero.provenance.images import to_run
+from dayzero.provenance.lock import environment_of, image_key, images_of, model_key, read_lock
+from dayzero.provenance.prepared import Prepared
+from dayzero.provenance.references import parse
+from dayzero.records.provenance import Provenance
+from dayzero.redaction import MASK
+from dayzero.serving.launchers.base import Launch, model_variables, visible_devices
+from dayzero.serving.launchers.box import as_helper, box_for
+from dayzero.serving.launchers.container import context_of
+from dayzero.serving.launchers.container_arguments import bind_address, run_arguments, settings_of
+from dayzero.serving.launchers.kubernetes_manifests import DEFAULT_PORT, WEIGHTS, pod_for, secret_for
+from dayzero.serving.preparation import weights_elsewhere
+from dayzero.study.deployments import MAIN, Deployment, conceal
+from dayzero.study.schema import Study
+from dayzero.study.weights import Model
+
+_ANY_PORT = 20_000
+
+
+def preview(study: Study, deployment: Deployment) -> list[str]:
+    if deployment.url:
+        return [f"uses the server at {deployment.url}, and starts none"]
+    prepared, lines = _as_prepared(study, deployment)
+    masked = _without_secrets(deployment)
+    for name, process in deployment.launches.items():
+        launch = Launch(study.study, masked, name, "xxxxxx", prepared, Path())
+        notes = [f"process {name}"] if name != MAIN else []
+        notes += (
+            [] if process.port or deployment.kubernetes else [f"a free port takes the place of {_ANY_PORT}"]
+        )
+        lines += ["", *(f"# {note}" for note in notes)]
+        if not process.image:
+            lines += _process(launch)
+        else:
+            lines += _pod(launch) if deployment.kubernetes else _container(launch)
+    return [*lines, ""]
+
+
+def _as_prepared(study: Study, deployment: Deployment) -> tuple[Prepared, list[str]]:
+    """From the lock, where there is one; with a line on each thing that preparation would fetch."""
+    lock, lines, models, images = read_lock(study), [], {}, {}
+    root = (
+        WEIGHTS
+        if deployment.kubernetes
+        else weights_elsewhere(deployment) and settings_of(deployment).weights
+    )
+    for name, model in deployment.all_models.items():
+        locked = lock.models.get(model_key(model))
+        revision = (locked and locked.revision) or model.revision or "its newest commit"
+        source = model.path or f"{model.repo} at {revision}, from {model.hub}"
+        lines.append(f"{name}: {source}" + (f", as {model.gguf} GGUF" if model.gguf else ""))
+        models[name] = _folder(study, model, root or None)
+    for image in images_of(deployment):
+        entry, reference = lock.images.get(image_key(image, deployment)), parse(image)
+        images[image] = to_run(image, entry) if entry else f"{reference.name}@{reference.digest or 'DIGEST'}"
+        lines.append(
+            f"image: {image}" + ("" if entry or reference.digest else " (the first run locks its DIGEST)")
+        )
+    if environment := environment_of(deployment):
+        lines.append(f"environment: {environment}")
+    mounts = {inside: study.locate(source) for inside, source in deployment.mounts.items()}
+    lines += [f"missing: {path}; supply it before the run" for path in mounts.values() if not path.exists()]
+    return Prepared(Provenance(images=images), models, mounts=mounts), lines
+
+
+def _folder(study: Study, model: Model, root: str | None) -> Path:
+    if model.path and not model.gguf:
+        return Path(root, model.path.removeprefix(root).lstrip("/")) if root else study.locate(model.path)
+    return Path(root or "/", "VERIFIED", model.repo or Path(str(model.path)).name)
+
+
+def _without_secrets(deployment: Deployment) -> Deployment:
+    """Before quoting, which could split a secret so that it is no longer recognised."""
+    return Deployment.model_validate(conceal(deployment.stated(), set()))
+
+
+def _process(launch: Launch) -> list[str]:
+    variables = {"HOST": "127.0.0.1", "PORT": str(launch.process.port or _ANY_PORT)}
+    variables |= model_variables(launch.prepared.models) | visible_devices(launch) | launch.process.env
+    return [
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        launch.process.command,
+    ]
+
+
+def _container(launch: Launch) -> list[str]:
+    deployment, process = launch.deployment, launch.process
+    box = box_for(launch, "OWNER", bind_address(deployment), process.port or _ANY_PORT, _names_only())
+    context = context_of(deployment, process)
+    return [
+        " \\\n  ".join(map(shlex.join, run_arguments(box, deployment, context))),
+        *(f"# {source} is copied to {inside}" for inside, source in box.files.items() if context),
+        "# In it, once the probes have passed (DAYZERO_ENV and DAYZERO_COMMAND):",
+        *filter(None, [box.private["DAYZERO_ENV"], process.command]),
+    ]
+
+
+def _pod(launch: Launch) -> list[str]:
+    deployment, process = launch.deployment, launch.process
+    assert deployment.kubernetes
+    box = box_for(launch, "OWNER", "0.0.0.0", process.port or DEFAULT_PORT, _names_only())
+    secret = secret_for(box, lambda source: f"the contents of {source}")
+    create = f"{shlex.join(deployment.kubernetes.cli())} create --filename=- <<'END'"
+    lines = [create, _yaml(secret), "---", _yaml(pod_for(box, deployment, process.host)), "END"]
+    if launch.name in weights_elsewhere(deployment):
+        helper = pod_for(
+            as_helper(box, WEIGHTS, deployment.kubernetes.helper_image), deployment, process.host
+        )
+        lines += [
+            "# Before that, this Pod fetches and hashes the weights, and is deleted:",
+            "---",
+            _yaml(helper),
+        ]
+    return lines
+
+
+def _names_only() -> dict[str, str]:
+    return dict.fromkeys(os.environ, MASK)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _yaml(manifest: object) -> str:
+    return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200).rstrip()
