@@ -85,7 +85,7 @@ def rightly(body, context, count):
         colours = [colour for medium in media_of(body) for colour in colours_in(*medium)]
     except (OSError, av.FFmpegError):
         return Raw(400)
-    if isinstance(body.get("temperature"), str) or tokens + body["max_tokens"] > context:
+    if isinstance(body.get("temperature"), str) or tokens + body.get("max_tokens", 0) > context:
         return Raw(400)
     switches = body | body.get("chat_template_kwargs", {})
     thinks = switches.get("enable_thinking") or switches.get("thinking_mode") == "enabled"
@@ -173,6 +173,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         with suppress(ConnectionError):
             self.send_response(reply.status)
+            is_json = isinstance(reply.body, str) and reply.body.startswith("{")
+            self.send_header("Content-Type", "application/json" if is_json else "text/event-stream")
             for header in reply.headers.items():
                 self.send_header(*header)
             self.end_headers()

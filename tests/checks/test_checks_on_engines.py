@@ -93,23 +93,27 @@ def healthy(endpoint):
         return endpoint.call("/health").status_code == 200
 
 
-@pytest.mark.parametrize("model", GROUPS)
-@pytest.mark.parametrize("engine", ["llama.cpp", "vllm"])
-def test_the_suite_reports_what_a_real_engine_does(engine, model, tmp_path):
+def study_for(engine, model, folder):
     # llama.cpp gives no log-probabilities of a prompt, which a multiple-choice task needs.
     tasks = ["capitals", "capitals_choice"] if engine == "vllm" else ["capitals"]
     settings = {
         "study": "real",
         "checks": GROUPS[model],
-        "check_sampling": {"max_tokens": 64 if model == "SmolLM2" else 16, "enable_thinking": False},
-        "reasoning": {"repeats": 1, "max_tokens": 24},
+        "check_sampling": {"max_tokens": 96 if model == "SmolLM2" else 16, "enable_thinking": False},
+        "reasoning": {"repeats": 1, "max_tokens": 48},
         "recall": {"tiers": [512]},
         "agreement": {"max_tokens": 16},
         "accuracy": {"tasks": tasks, "task_folder": str(HERE / "tasks"), "threshold": 0.25},
         "deployments": {"d": {"engine": engine, "url": "http://127.0.0.1:1"}},
     }
-    (tmp_path / "study.yaml").write_text(json.dumps(settings))
-    study = read_study(tmp_path / "study.yaml")
+    (folder / "study.yaml").write_text(json.dumps(settings))
+    return read_study(folder / "study.yaml")
+
+
+@pytest.mark.parametrize("model", GROUPS)
+@pytest.mark.parametrize("engine", ["llama.cpp", "vllm"])
+def test_the_suite_reports_what_a_real_engine_does(engine, model, tmp_path):
+    study = study_for(engine, model, tmp_path)
     deployment = study.deployments["d"]
     results = []
     with serving(engine, model, tmp_path / "server.log") as endpoint:
