@@ -83,24 +83,31 @@ def text_of(cell: Cell) -> str:
 @dataclass(frozen=True)
 class Column:
     title: str | Key
-    kind: Literal["name", "number", "prose"] = "name"
+    kind: Literal["name", "label", "number", "prose"] = "name"
+    """A name stays on one line; a label may wrap; prose keeps its own line breaks too."""
     group: str = ""
     """A title over this column and its neighbours of the same group."""
+
+
+def numbers(*titles: str) -> list[Column]:
+    return [Column(title, "number") for title in titles]
 
 
 @dataclass(frozen=True)
 class Table:
     caption: str
     columns: Sequence[Column]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Cell] | Point]
+    """A point stands across the whole table, over the rows that follow it."""
     note: str = ""
     folded: bool = False
     """Closed on a page until the reader opens it."""
 
     def trimmed(self) -> "Table":
         """Without the columns that hold no value."""
-        keep = [i for i in range(len(self.columns)) if any(row[i] not in ("", NONE) for row in self.rows)]
-        rows = [[row[i] for i in keep] for row in self.rows]
+        plain = [row for row in self.rows if not isinstance(row, Point)]
+        keep = [i for i in range(len(self.columns)) if any(row[i] not in ("", NONE) for row in plain)]
+        rows = [row if isinstance(row, Point) else [row[i] for i in keep] for row in self.rows]
         return replace(self, columns=[self.columns[i] for i in keep], rows=rows)
 
 
@@ -136,7 +143,7 @@ class Chart:
     name: str
     """Names its files; unique in a report."""
     title: str
-    kind: Literal["lines", "dots", "bars", "trace", "grid"]
+    kind: Literal["lines", "bars", "trace", "grid"]
     x_label: str
     y_label: str
     series: Sequence[Series] = ()

@@ -3,13 +3,17 @@
 import io
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from itertools import groupby
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
@@ -33,19 +37,22 @@ _STYLE: dict[str, Any] = {
 
 def draw(chart: Chart) -> tuple[bytes, str]:
     """The PNG and the SVG, which are the same on every build."""
-    with matplotlib.style.context(["default", _STYLE | {"font.family": list(fonts.families())}]):
-        figure = _figure(chart)
-        png, svg = io.BytesIO(), io.StringIO()
-        # Laying out costs as much as drawing, so it is done once for both formats.
-        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
-        figure.set_layout_engine(None)
+    png, svg = io.BytesIO(), io.StringIO()
+    with styled():
+        figure = laid_out(chart)
         figure.savefig(png, format="png", metadata={"Software": None})
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return png.getvalue(), svg.getvalue()
 
 
-def _figure(chart: Chart) -> Figure:
-    figure = Figure(layout="constrained", dpi=160)
+def styled() -> AbstractContextManager[None]:
+    """Our style, whatever the user's matplotlibrc says."""
+    return matplotlib.style.context(["default", _STYLE | {"font.family": list(fonts.families())}])
+
+
+def laid_out(chart: Chart) -> Figure:
+    layout = ConstrainedLayoutEngine()
+    figure = Figure(layout=layout, dpi=160)
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
     axes.set_xlabel(fonts.drawable(chart.x_label))
@@ -55,6 +62,9 @@ def _figure(chart: Chart) -> Figure:
     figure.suptitle(title, x=0.012, horizontalalignment="left", fontsize=10.5)
     lines = title.count("\n") + _legend(figure, chart)
     figure.set_size_inches(_WIDTH, height + lines * _LINE)
+    # Laying out costs as much as drawing, so it is done once, and not again for each format.
+    layout.execute(figure)
+    figure.set_layout_engine(None)
     return figure
 
 
@@ -71,10 +81,18 @@ def _legend(figure: Figure, chart: Chart) -> int:
         entries["limit "] = Line2D([], [], color=_INK, linestyle="--", linewidth=1)
     if not entries:
         return 0
-    columns = max(1, min(len(entries), 66 // (max(map(fonts.width, entries)) + 7)))
+    columns = _columns(list(map(fonts.width, entries)))
     labels = [fonts.wrapped(label, 48) for label in entries]
     figure.legend(list(entries.values()), labels, loc="outside lower center", ncols=columns)
     return math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
+
+
+def _columns(widths: Sequence[int]) -> int:
+    """As many as fit across the figure. matplotlib fills them one by one, the longer ones first."""
+    for columns in range(len(widths), 1, -1):
+        if sum(part.max() + 6.5 for part in np.array_split(np.array(widths), columns)) <= 68:
+            return columns
+    return 1
 
 
 def _label(key: Key) -> str:
@@ -106,7 +124,9 @@ def _scales(axes: Axes, chart: Chart) -> None:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xticks(_spaced(sorted({dot.x for series in chart.series for dot in series.dots})))
     else:
-        right = max([*((dot.x_range or (0, dot.x))[1] for dot in dots), *(span.end for span in chart.spans)])
+        right = max(
+            [0, *((dot.x_range or (0, dot.x))[1] for dot in dots), *(span.end for span in chart.spans)]
+        )
         axes.set_xlim(0, right * (1.01 if chart.kind == "trace" else 1.1) or 1)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))
@@ -130,7 +150,7 @@ def _lines(axes: Axes, chart: Chart) -> float:
         axes.errorbar(
             xs, ys, _arms(ys, [dot.y_range for dot in dots]), _arms(xs, [dot.x_range for dot in dots]),
             color=key.colour, marker=key.marker, markersize=4.5, capsize=2.5, elinewidth=1,
-            linewidth=1.5, linestyle="-" if chart.kind == "lines" else "none",
+            linewidth=1.5 if len(chart.series) < 5 else 1,
         )  # fmt: skip
         if hollow := [dot for dot in dots if dot.hollow]:
             xs, ys = [dot.x for dot in hollow], [dot.y for dot in hollow]
@@ -177,7 +197,7 @@ def _bars(axes: Axes, chart: Chart) -> float:
     axes.xaxis.set_major_formatter(FuncFormatter(_tick))
     axes.grid(axis="x")
     row = max(0.14 * len(chart.series) + 0.09, 0.17 * max(name.count("\n") + 1 for name in names) + 0.1)
-    return max(_HEIGHT, 1.0 + row * len(names))
+    return max(2.2 if len(names) == 1 else _HEIGHT, 1.0 + row * len(names))
 
 
 def _trace(axes: Axes, chart: Chart) -> float:
@@ -190,15 +210,15 @@ def _trace(axes: Axes, chart: Chart) -> float:
         xs, ys = [dot.x for dot in series.dots], [dot.y for dot in series.dots]
         axes.plot(xs, ys, color=series.key.colour, linewidth=1, marker="." if len(xs) < 30 else "")
     _scales(axes, chart)
-    _name_spans(axes, chart)
-    return _HEIGHT
+    return _HEIGHT + 0.05 * _name_spans(axes, chart)
 
 
-def _name_spans(axes: Axes, chart: Chart) -> None:
-    """Along the top, for as many as have room."""
+def _name_spans(axes: Axes, chart: Chart) -> int:
+    """Along the top, for as many as have room. Returns the length of the longest name."""
     gap = axes.get_xlim()[1] * 0.045
     ticks: dict[float, str] = {}
-    for label, spans in grouped(chart.spans, lambda span: span.label).items():
+    for label, run in groupby(chart.spans, lambda span: span.label):
+        spans = list(run)
         middle = (spans[0].start + spans[-1].end) / 2
         if label and all(abs(middle - other) > gap for other in ticks):
             ticks[middle] = fonts.drawable(label if len(label) < 17 else f"{label[:8]}…{label[-7:]}")
@@ -207,6 +227,7 @@ def _name_spans(axes: Axes, chart: Chart) -> None:
             middle, 1.02, label, transform=axes.get_xaxis_transform(), rotation=90,
             horizontalalignment="center", verticalalignment="bottom", fontsize=7.5, color=_FAINT,
         )  # fmt: skip
+    return max(map(fonts.width, ticks.values()), default=0)
 
 
 def _grid(axes: Axes, chart: Chart) -> float:
@@ -234,6 +255,6 @@ def _link_shade(link: str) -> float:
 
 
 _PAINTERS: dict[str, Callable[[Axes, Chart], float]] = {
-    "lines": _lines, "dots": _lines, "bars": _bars, "trace": _trace, "grid": _grid,
+    "lines": _lines, "bars": _bars, "trace": _trace, "grid": _grid,
 }  # fmt: skip
 """Each draws a kind of chart, and returns the height in inches that it needs."""

@@ -70,7 +70,7 @@ def execute(template: Path, parameters: dict[str, str], kernel: Kernel) -> Noteb
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
         raise DayzeroError(
-            f"{template.name} failed in `{error.source.splitlines()[-1]}` with {error.ename}: {error.evalue}\n"
+            f"{template.name} failed in `{error.source.splitlines()[-1]}`: {error.ename}: {error.evalue}\n"
             "The records and summary.csv are safe; `dayzero report` builds the report again"
         ) from None
     except RuntimeError as error:

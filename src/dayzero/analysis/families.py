@@ -101,7 +101,9 @@ def _lengths(plan: PlannedCase) -> str:
     if plan.settings.get("lengths_are_means"):
         return "varying lengths"
     if plan.input_tokens and plan.output_tokens:
-        return f"{tokens(plan.input_tokens)}→{tokens(plan.output_tokens)} tokens"
+        return (
+            f"{tokens(plan.input_tokens)}→{'≤' * (plan.kind == 'media')}{tokens(plan.output_tokens)} tokens"
+        )
     if plan.output_tokens:
         return f"{'up to ' * (plan.kind == 'media')}{tokens(plan.output_tokens)} output tokens"
     return f"{tokens(plan.input_tokens)} input tokens" if plan.input_tokens else ""

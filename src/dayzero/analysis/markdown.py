@@ -1,7 +1,7 @@
 """Renders blocks as GitHub-flavoured Markdown, in which all outside text stays text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dayzero.analysis.document import (
     Block,
@@ -67,9 +67,15 @@ def _table(table: Table) -> str:
     rows = [
         [_title(column) for column in table.columns],
         ["--:" if column.kind == "number" else "---" for column in table.columns],
-        *([_cell(cell) for cell in row] for row in table.rows),
+        *(_row(row, len(table.columns)) for row in table.rows),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _row(row: Sequence[Cell] | Point, width: int) -> list[str]:
+    if isinstance(row, Point):
+        return [_caption(row.lead), escape(row.text), *[""] * (width - 2)]
+    return [_cell(cell) for cell in row]
 
 
 def _title(column: Column) -> str:

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Sequence
 from itertools import groupby
 
 from dayzero.analysis.document import (
@@ -68,10 +69,7 @@ def _point(point: Point) -> str:
 
 def _captioned(table: Table) -> str:
     caption = escape(table.caption)
-    rows = "\n".join(
-        "<tr>" + "".join(_data(*pair) for pair in zip(table.columns, row, strict=True)) + "</tr>"
-        for row in table.rows
-    )
+    rows = "\n".join(_row(table, row) for row in table.rows)
     body = (
         f'<div class="scroll" tabindex="0"><table aria-label="{_quote(table.caption)}">\n'
         f"<thead>{_head(table)}</thead>\n<tbody>\n{rows}\n</tbody></table></div>"
@@ -93,6 +91,12 @@ def _head(table: Table) -> str:
         for group, columns in groupby(table.columns, lambda column: column.group)
     )
     return f'<tr class="groups">{groups}</tr><tr>{titles}</tr>'
+
+
+def _row(table: Table, row: Sequence[Cell] | Point) -> str:
+    if isinstance(row, Point):
+        return f'<tr class="band"><td class="prose" colspan="{len(table.columns)}">{_point(row)}</td></tr>'
+    return "<tr>" + "".join(_data(*pair) for pair in zip(table.columns, row, strict=True)) + "</tr>"
 
 
 def _data(column: Column, cell: Cell) -> str:

@@ -7,12 +7,10 @@ from importlib.resources import files
 from string import Template
 from urllib.parse import quote
 
-from dayzero.analysis.markup import to_html
-from dayzero.analysis.outline import SUMMARY, Page, outline
-from dayzero.analysis.results import StudyResults, as_study
-from dayzero.analysis.sections.opening import opening, page_opening, title
+from dayzero.analysis.outline import SUMMARY, Page
+from dayzero.analysis.results import StudyResults
+from dayzero.analysis.sections.opening import title
 from dayzero.analysis.wording import printable
-from dayzero.records.layout import Results
 
 
 def page_html(
@@ -32,18 +30,6 @@ def page_html(
         notebook=page.notebook,
         records=quote(records),
     )
-
-
-def expected_pages(results: Results | StudyResults, records: str) -> dict[str, str]:
-    """By file name, the pages that the stock notebooks give for these records, computed without a kernel."""
-    study = as_study(results)
-    contents = outline(study)
-    pages = {}
-    for page, sections in contents.items():
-        blocks = opening(study) if page is SUMMARY else page_opening(study, page.title)
-        blocks += [block for shown in sections.values() for block in shown]
-        pages[page.file] = page_html(study, page, list(contents), list(map(to_html, blocks)), records)
-    return pages
 
 
 def _link(page: Page, *, current: bool) -> str:

@@ -9,8 +9,11 @@ from dayzero.analysis.quantities import Quantity
 from dayzero.analysis.results import CaseResults, Stat, StudyResults
 from dayzero.analysis.wording import NONE, grouped
 
-BARS_NOTE = "Medians of the rounds; error bars run from the least round to the greatest."
-LEAD_NOTE = "Bold marks the best median, where its rounds' range is clear of every other deployment's."
+BARS_NOTE = "Medians of the rounds; error bars run from the lowest round to the highest."
+_NOTES = {
+    "lead": "Bold marks the best median, where its rounds' range is clear of every other deployment's.",
+    "warn": "† marks a median of fewer rounds than were planned.",
+}
 
 
 def key(study: StudyResults, deployment: str) -> Key:
@@ -104,21 +107,23 @@ def side_by_side(
         [label, *(cell for each in quantities for cell in _medians(same, names, each))]
         for label, same in matchups(cases).items()
     ]
-    led = any(isinstance(cell, Marked) and cell.tone == "lead" for row in rows for cell in row)
-    return [Table(caption, [Column("Case"), *columns], rows, LEAD_NOTE if led else "")] if columns else []
+    tones = {cell.tone for row in rows for cell in row if isinstance(cell, Marked)}
+    note = " ".join(text for tone, text in _NOTES.items() if tone in tones)
+    return [Table(caption, [Column("Case"), *columns], rows, note)] if columns else []
 
 
 def _medians(cases: Sequence[CaseResults], names: Sequence[str], quantity: Quantity) -> list[Cell]:
     result = contest(cases, quantity)
-    cells: dict[str, Cell] = {}
-    for case in cases:
+
+    def cell(case: CaseResults) -> Cell:
         text = quantity.median(case)
         if not case.accepted:
-            cells[case.deployment] = Marked("missing", "bad")
-        else:
-            cells[case.deployment] = (
-                Marked(text, "lead") if result and result.shown and result.best is case else text
-            )
+            return Marked("missing", "bad")
+        if len(case.accepted) < len(case.rounds):
+            return Marked(f"{text}†", "warn")
+        return Marked(text, "lead") if result and result.shown and result.best is case else text
+
+    cells = {case.deployment: cell(case) for case in cases}
     return [cells.get(name, NONE) for name in names]
 
 

@@ -38,6 +38,10 @@ class Quantity:
         stat = case.stats.get(self.metric) if case else None
         return self.number(stat.median if stat else None)
 
+    def medians(self, cases: Sequence[CaseResults]) -> dict[str, float]:
+        """By deployment, of cases that are each on another."""
+        return {case.deployment: stat.median for case in cases if (stat := case.stats.get(self.metric))}
+
     def span(self, case: CaseResults) -> str:
         stat = case.stats.get(self.metric)
         return f"{self.number(stat.min)} to {self.number(stat.max)}" if stat else NONE

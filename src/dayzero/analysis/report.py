@@ -61,6 +61,8 @@ def _render(study: StudyResults, output: Path, say: Callable[[str], None]) -> Fi
         for number, page in enumerate(contents, 1):
             say(f"report: executing {page.notebook} ({number} of {len(contents)})")
             notebook = execute(bundled("notebooks") / page.notebook, {"results": records}, kernel)
+            for warning in _take_warnings(notebook):
+                say(f"report: {warning}")
             bodies[page] = _harvest(notebook, files)
             files[page.notebook] = nbformat.writes(notebook) + "\n"  # type: ignore[no-untyped-call]
     for page in reversed(bodies):
@@ -74,6 +76,15 @@ def _relative(folder: Path, output: Path) -> str:
     if (output / written).resolve() == folder.resolve():
         return written
     return os.path.relpath(folder.resolve(), output.resolve())
+
+
+def _take_warnings(notebook: NotebookNode) -> list[str]:
+    """They tell of this machine and name its paths, so they go to the user and not into the notebook."""
+    warnings = []
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        warnings += [each.text.strip() for each in cell.outputs if each.get("name") == "stderr"]
+        cell.outputs = [each for each in cell.outputs if each.get("name") != "stderr"]
+    return warnings
 
 
 def _harvest(notebook: NotebookNode, files: Files) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic
 
+from dayzero.analysis.wording import listing
 from dayzero.records import agreement
 from dayzero.records.base import Attempt
 from dayzero.records.checks import CheckResult, ChecksRecord
@@ -128,6 +129,11 @@ class StudyResults:
     @property
     def names(self) -> list[str]:
         return [deployment.name for deployment in self.deployments]
+
+    def naming(self, deployments: Iterable[str]) -> str:
+        """These deployments, inside a sentence."""
+        names = list(dict.fromkeys(deployments))
+        return "every deployment" if len(names) == len(self.names) > 2 else listing(names)
 
     @cached_property
     def cases(self) -> list[CaseResults]:

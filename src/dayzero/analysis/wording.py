@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -58,6 +58,19 @@ def listing(items: Iterable[str], limit: int = 6) -> str:
     if len(names) > limit + 1:
         names = [*names[:limit], f"{len(names) - limit:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def across(values: Mapping[str, float], show: Callable[[float], str]) -> str:
+    """Such as "3 ms on a and 4 ms on b"; for more than three, only the least and the greatest."""
+    ranked = sorted(values, key=values.__getitem__)
+    low, high = show(values[ranked[0]]), show(values[ranked[-1]])
+    if len(values) > 3:
+        return (
+            f"{low} on {listing(values, 2)}"
+            if low == high
+            else f"between {low} ({ranked[0]}) and {high} ({ranked[-1]})"
+        )
+    return listing(f"{show(value)} on {name}" for name, value in values.items())
 
 
 def brief(text: str, limit: int = 240) -> str:

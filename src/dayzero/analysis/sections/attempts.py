@@ -1,18 +1,16 @@
 """The attempts that are in no table: failed, interrupted, replaced, or made for earlier settings."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 from dayzero.analysis.document import Block, Cell, Column, Marked, Point, Table, section
 from dayzero.analysis.plots import key
 from dayzero.analysis.quantities import THROUGHPUT
 from dayzero.analysis.results import Outcome, StudyResults
 from dayzero.analysis.wording import brief, count, listing
+from dayzero.records.base import Attempt
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import INTERRUPTED
-
-R = TypeVar("R", RoundRecord, ChecksRecord)
 
 
 def failed_rounds(study: StudyResults) -> list[Block]:
@@ -37,27 +35,26 @@ def failed_checks(study: StudyResults) -> list[Block]:
 
 
 def _table(subject: str, rows: list[list[Cell]]) -> Table:
-    names = [Column("Deployment"), Column(subject), Column("Attempt", "number"), Column("Outcome")]
-    columns = [*names, Column("Cause", "prose"), Column("Since then")]
+    names = [Column("Deployment"), Column(subject, "label"), Column("Attempt", "number"), Column("Outcome")]
+    columns = [*names, Column("Cause", "prose"), Column("Since then", "label")]
     return Table("Failed, interrupted and replaced attempts", columns, rows, folded=len(rows) > 40)
 
 
-def _set_aside(outcome: Outcome[R]) -> Iterator[list[Cell]]:
+def _set_aside(outcome: Outcome[RoundRecord] | Outcome[ChecksRecord]) -> Iterator[list[Cell]]:
     later = f"attempt {outcome.accepted.attempt} accepted" if outcome.accepted else "no valid result"
     for attempt in outcome.attempts:
-        if outcome.accepted and attempt.attempt == outcome.accepted.attempt:
-            continue
-        earlier = "" if attempt in outcome.current else "made for earlier settings"
-        cause = "\n".join(filter(None, [earlier, *attempt.problems, _gave(attempt)]))
-        word = (
-            "server died"
-            if attempt.server_died
-            else "interrupted"
-            if INTERRUPTED in attempt.problems
-            else "failed"
-        )
-        state = ("stale" if earlier else "set aside") if attempt.valid else Marked(word, "bad")
-        yield [str(attempt.attempt), state, cause, later]
+        if not outcome.accepted or attempt.attempt != outcome.accepted.attempt:
+            earlier = "" if attempt in outcome.current else "made for earlier settings"
+            cause = "\n".join(filter(None, [earlier, *attempt.problems, _gave(attempt)]))
+            yield [str(attempt.attempt), _state(attempt, stale=bool(earlier)), cause, later]
+
+
+def _state(attempt: Attempt, *, stale: bool) -> Cell:
+    if attempt.valid:
+        return "stale" if stale else "set aside"
+    if attempt.server_died:
+        return Marked("server died", "bad")
+    return Marked("interrupted" if INTERRUPTED in attempt.problems else "failed", "bad")
 
 
 def _gave(attempt: RoundRecord | ChecksRecord) -> str:
@@ -79,6 +76,10 @@ def crash_findings(study: StudyResults) -> Iterator[Point]:
         elif during:
             yield Point("Server died.", f"{deployment.name} died during {listing(during, 4)}.", "bad")
         if errors := [start.error for start in deployment.starts if start.error]:
-            share = f"{len(errors)} of {count(len(deployment.starts), 'start')}"
-            text = f"{share} of {deployment.name} failed. The last cause: {brief(errors[-1])}."
+            share = (
+                f"{len(errors)} of {len(deployment.starts)} starts" if deployment.starts[1:] else "The start"
+            )
+            text = (
+                f"{share} of {deployment.name} failed{', last' * bool(errors[1:])} with: {brief(errors[-1])}."
+            )
             yield Point("Failed start.", text, "bad" if deployment.starts[-1].error else "warn")

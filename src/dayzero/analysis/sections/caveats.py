@@ -15,6 +15,13 @@ FEW_REQUESTS = 50
 WIDE_THROUGHPUT, WIDE_LATENCY = 0.10, 0.25
 """The range over the rounds, as a share of their median."""
 _MAX_NOTES = 10
+_GRAVE = {
+    "throttl": "Throttling.",
+    "foreign process": "Foreign process.",
+    "warm-up answer was wrong": "Wrong warm-up answer.",
+    "port-forward": "Port forwarding.",
+}
+"""By the words that mark it, the title of a record's note that should catch the eye."""
 
 
 def caveats(study: StudyResults) -> list[Block]:
@@ -27,8 +34,9 @@ def caveats(study: StudyResults) -> list[Block]:
 
 def _names(cases: Iterable[CaseResults]) -> str:
     by_deployment = grouped(cases, lambda case: case.deployment)
-    parts = (f"{listing((case.name for case in own), 3)} on {name}" for name, own in by_deployment.items())
-    return "; ".join(parts)
+    named = {name: listing((case.name for case in own), 3) for name, own in by_deployment.items()}
+    alike = grouped(named, named.__getitem__)
+    return "; ".join(f"{text} on {listing(names)}" for text, names in alike.items())
 
 
 def _few_requests(study: StudyResults) -> Iterator[Point]:
@@ -43,7 +51,7 @@ def _few_requests(study: StudyResults) -> Iterator[Point]:
         yield Point(
             "P95 from few requests.",
             f"A round of {listing((case.name for case in few), 4)} has only {amount}. Its P95 is set by the "
-            "slowest one or two, and does not predict the tail in production.",
+            "slowest few, and does not predict the tail in production.",
         )
 
 
@@ -64,11 +72,12 @@ def _spread(study: StudyResults) -> Iterator[Point]:
     ]  # fmt: skip
     if wide:
         share, worst, quantity = max(wide, key=lambda each: each[0])
+        limits = f"{percent(WIDE_THROUGHPUT)} in throughput or {percent(WIDE_LATENCY)} in latency"
         yield Point(
             "Wide spread.",
-            f"Rounds differ by over {percent(WIDE_THROUGHPUT)} in throughput or {percent(WIDE_LATENCY)} in "
-            f"latency for {_names(case for _, case, _ in wide)}. The widest is {quantity.noun} of {worst.name} "
-            f"on {worst.deployment}: {quantity.span(worst)} {quantity.unit}, {percent(share)} of its median.",
+            f"Rounds differ by over {limits} for {_names(case for _, case, _ in wide)}. The widest is "
+            f"{quantity.noun} of {worst.name} on {worst.deployment}: {quantity.span(worst)} {quantity.unit}, "
+            f"a range of {percent(share)} of its median.",
         )
 
 
@@ -110,16 +119,14 @@ def _starts_and_hosts(study: StudyResults) -> Iterator[Point]:
 
 def _unlike_requests(study: StudyResults) -> Iterator[Point]:
     def sent(case: CaseResults) -> object:
-        return case.plan.requests, {
-            name: value for name, value in case.plan.settings.items() if name != "rounds"
-        }
+        return case.plan.requests, case.plan.settings | {"rounds": None}
 
     rows = matchups(study.cases)
     namesakes = [same[0].name for name, same in rows.items() if name != same[0].name]
     unlike = [name for name, same in rows.items() if any(sent(case) != sent(same[0]) for case in same)]
     if namesakes:
-        text = f"The lengths or load of {listing(namesakes)} differ between deployments, so they are not compared."
-        yield Point("Different cases under one name.", text, "warn")
+        text = f"The lengths or load of {listing(namesakes)} differ between deployments."
+        yield Point("Different cases under one name.", f"{text} Only like is compared with like.", "warn")
     if unlike:
         text = f"The request count or options of {listing(unlike)} differ between deployments."
         yield Point("Different requests.", text, "warn")
@@ -134,39 +141,38 @@ def _prompts_differ(cases: list[CaseResults]) -> bool:
         (number, outcome.accepted.prompts_sha256)
         for case in cases
         for number, outcome in case.rounds.items()
-        if outcome.accepted and outcome.accepted.prompts_sha256
+        # Searches take different numbers of steps, and so of prompts.
+        if outcome.accepted and outcome.accepted.prompts_sha256 and case.plan.kind != "slo"
     }
     return len(hashes) > len(dict(hashes))
 
 
 def _unlike_setups(study: StudyResults) -> Iterator[Point]:
-    measured = [each.name for each in study.deployments if each.accepted]
-    sources = {"settings": settings_by_deployment(study), "environments": environment_facts(study)}
-    differences = {noun: differing([own[name] for name in measured]) for noun, own in sources.items()}
-    sentences = [
-        f"Their {noun} differ in {listing(names)}."
-        for noun, found in differences.items()
-        if (names := [name for name in found if noun == "settings" or name not in differences["settings"]])
-    ]
+    compared = {case.deployment for same in matchups(study.cases).values() if same[1:] for case in same}
+    names = [each.name for each in study.deployments if each.name in compared and each.accepted]
+    sentences = []
+    sources = {"In their settings": settings_by_deployment(study), "In what ran": environment_facts(study)}
+    for where, rows in sources.items():
+        # That two engines are two engines is what the reader came for.
+        if found := [row for row in differing([rows[name] for name in names]) if row.lower() != "engine"]:
+            sentences.append(f"{where}: {listing(found)}.")
     if sentences:
-        text = "A result belongs to a deployment as a whole, and cannot be put down to one of its parts."
-        yield Point("The deployments differ.", " ".join([text, *sentences]))
+        text = "A result belongs to a deployment as a whole; the environment tables show each difference."
+        yield Point("The deployments differ.", " ".join([*sentences, text]))
 
 
 def _probes(study: StudyResults) -> Iterator[Point]:
-    probes = [
-        (each.name, probe) for each in study.deployments for s in each.serving_starts for probe in s.probes
-    ]
-    for name, same in grouped((pair for pair in probes if pair[1].waived), lambda pair: pair[1].name).items():
-        results = listing(f"{probe.status}: {brief(probe.summary)}" for _, probe in same)
-        text = f"The study waives the {name} probe on {listing(name for name, _ in same)} ({results})."
-        yield Point("Probe waived.", text, "warn")
-    flagged = [
-        (name, probe) for name, probe in probes if probe.status in ("warn", "fail") and not probe.waived
-    ]
-    for (status, name), same in grouped(flagged, lambda pair: (pair[1].status, pair[1].name)).items():
-        text = f"{name} on {listing(name for name, _ in same)}: {brief(same[0][1].summary)}."
-        yield Point("Probe warning." if status == "warn" else "Probe failed.", text, "warn")
+    probes = [(each.name, p) for each in study.deployments for s in each.serving_starts for p in s.probes]
+    flagged = ((name, probe) for name, probe in probes if probe.waived or probe.status in ("warn", "fail"))
+    for same in grouped(flagged, lambda pair: (pair[1].name, pair[1].status, pair[1].waived)).values():
+        probe = same[0][1]
+        subject = f"{probe.name} probe on {study.naming(name for name, _ in same)}"
+        if probe.waived:
+            text = f"The study waives the {subject} ({probe.status}: {brief(probe.summary)})."
+            yield Point("Probe waived.", text, "warn")
+        else:
+            lead = "Probe warning." if probe.status == "warn" else "Probe failed."
+            yield Point(lead, f"The {subject}: {brief(probe.summary)}.", "warn")
 
 
 def _round_notes(study: StudyResults) -> Iterator[Point]:
@@ -177,22 +183,22 @@ def _round_notes(study: StudyResults) -> Iterator[Point]:
         for name, outcome in deployment.outcomes()
         for text in (outcome.accepted.caveats if outcome.accepted else ())
     ]
-    # Notes that differ only in their numbers are one note.
-    kinds = sorted(grouped(notes, lambda note: re.sub(r"[\d.,]+", "", note[2])).values(), key=_is_mild)
-    for same in kinds[:_MAX_NOTES]:
+    points = []
+    # Notes that differ only in their numbers, or in a reply that they quote, are one note.
+    for same in grouped(notes, lambda note: re.sub(r"[\d.,]+|: ['\"].*", "", note[2])).values():
         places = list(dict.fromkeys(f"{name} on {deployment}" for deployment, name, _ in same))
-        where = (
-            listing(places) if len(places) < 3 else f"{len(places)} results on {listing(n[0] for n in same)}"
-        )
+        many = f"{len(places)} results on {study.naming(deployment for deployment, *_ in same)}"
         example = ", for example" * (len({text for *_, text in same}) > 1)
-        lead = "Noted while measuring." if _is_mild(same) else "Throttling."
-        yield Point(lead, f"In {where}{example}: {brief(same[0][2], 400)}.", "" if _is_mild(same) else "warn")
-    if more := kinds[_MAX_NOTES:]:
+        text = f"In {many if places[2:] else listing(places)}{example}: {brief(same[0][2], 400)}."
+        points.append(_titled(same[0][2], text, "Noted while measuring."))
+    yield from sorted(points, key=lambda point: not point.tone)[:_MAX_NOTES]
+    if more := points[_MAX_NOTES:]:
         yield Point("More notes.", f"The rounds' records hold {count(len(more), 'other kind')} of caveat.")
 
 
-def _is_mild(notes: list[tuple[str, str, str]]) -> bool:
-    return "throttl" not in notes[0][2]
+def _titled(note: str, text: str, otherwise: str) -> Point:
+    lead = next((lead for words, lead in _GRAVE.items() if words in note), None)
+    return Point(lead, text, "warn") if lead else Point(otherwise, text)
 
 
 def _start_notes(study: StudyResults) -> Iterator[Point]:
@@ -202,12 +208,10 @@ def _start_notes(study: StudyResults) -> Iterator[Point]:
         for start in deployment.serving_starts
         for text in (*start.caveats, *start.provenance.caveats)
     ]
-    for text, same in grouped(notes, lambda note: note[1]).items():
-        yield Point("Noted at the start.", f"On {listing(name for name, _ in same)}: {brief(text, 400)}.")
-    if running := [
-        each.name for each in study.deployments if each.plan.settings.get("url") and each.accepted
-    ]:
-        text = (
-            f"dayzero did not start {listing(running)}, so it cannot prove which weights or settings served."
-        )
+    for note, same in grouped(notes, lambda each: each[1]).items():
+        text = f"On {study.naming(name for name, _ in same)}: {brief(note, 400)}."
+        yield _titled(note, text, "Noted at the start.")
+    running = [each.name for each in study.deployments if each.plan.settings.get("url") and each.accepted]
+    if running:
+        text = f"dayzero did not start {listing(running)}, and cannot prove which weights or settings served."
         yield Point("Already running.", text)

@@ -2,7 +2,7 @@
 
 from dayzero.analysis.document import Block, Chart, Figure, section
 from dayzero.analysis.families import MATRIX_KINDS, families
-from dayzero.analysis.plots import BARS_NOTE, family_bars, side_by_side
+from dayzero.analysis.plots import BARS_NOTE, family_bars, frontier, side_by_side
 from dayzero.analysis.quantities import THROUGHPUT, headline, tail
 from dayzero.analysis.results import StudyResults
 from dayzero.analysis.sections.quality import recall_chart
@@ -11,6 +11,7 @@ from dayzero.analysis.sections.quality import recall_chart
 def at_a_glance(study: StudyResults) -> list[Block]:
     """Each metric where it is under most strain: throughput on short requests, and so on."""
     charts: list[Chart] = []
+    recall = recall_chart(study, "compared-long-context-ttft")
     if text := families(study, "fixed") or families(study, "rate"):
         short = min(text, key=lambda each: (each.cases[0].plan.input_tokens or 0, -len(each.loads)))
         long_input = max(text, key=lambda each: each.cases[0].plan.input_tokens or 0)
@@ -18,13 +19,14 @@ def at_a_glance(study: StudyResults) -> list[Block]:
         charts += family_bars(study, short, THROUGHPUT, "compared")
         charts += family_bars(study, long_input, tail(long_input.cases, "ttft"), "compared")
         charts += family_bars(study, long_output, tail(long_output.cases, "tpot"), "compared")
+        if not recall:
+            charts += frontier(study, short, THROUGHPUT, tail(short.cases, "e2el"), "compared")
     elif others := families(study, *MATRIX_KINDS):
         for quantity in headline(others[0].cases)[:2]:
             charts += family_bars(study, others[0], quantity, "compared")
-    caption = f"{BARS_NOTE} C is the number of requests in flight." if charts else ""
-    if recall := recall_chart(study, "compared-long-context-ttft"):
-        caption = f"{caption} Long-context TTFT is the median over a tier's requests.".strip()
-    return section("At a glance", Figure(caption, charts + recall))
+    notes = [f"{BARS_NOTE} C4 means four requests in flight."] if charts else []
+    notes += ["Long-context TTFT is the median over a tier's requests."] if recall else []
+    return section("At a glance", Figure(" ".join(notes), charts + recall))
 
 
 def matrix(study: StudyResults) -> list[Block]:

@@ -13,7 +13,10 @@ _MAX_COLUMNS = 3
 
 
 def environment(study: StudyResults) -> list[Block]:
-    return section("Hardware and software", *_compared(study, "Environment", environment_facts(study)))
+    facts = environment_facts(study)
+    if all(own.keys() <= {"Engine"} for own in facts.values()):
+        return []
+    return section("Hardware and software", *_compared(study, "Environment", facts))
 
 
 def settings(study: StudyResults) -> list[Block]:
@@ -40,10 +43,12 @@ def _compared(study: StudyResults, noun: str, by_deployment: Mapping[str, Mappin
         rows: list[list[Cell]] = [
             [row, *(Marked(known[name].get(row, NONE), "warn") for name in shown)] for row in unlike
         ]
-        columns = [Column("Item"), *(Column(key(study, name), "prose") for name in shown)]
+        columns = [Column("Item", "label"), *(Column(key(study, name), "prose") for name in shown)]
         tables.append(Table(f"{noun}: what differs{', continued' * bool(first)}", columns, rows))
     alike = [
         [row, value] for own in list(known.values())[:1] for row, value in own.items() if row not in unlike
     ]
-    caption = f"{noun}: the same on {listing(known)}" if len(known) > 1 else f"{noun} of {listing(known)}"
-    return [*tables, Table(caption, [Column("Item"), Column("Value", "prose")], alike)]
+    caption = (
+        f"{noun}: the same on {study.naming(known)}" if len(known) > 1 else f"{noun} of {listing(known)}"
+    )
+    return [*tables, Table(caption, [Column("Item", "label"), Column("Value", "prose")], alike)]

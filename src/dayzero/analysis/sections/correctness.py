@@ -9,20 +9,22 @@ from dayzero.analysis.results import StudyResults
 from dayzero.analysis.wording import NONE, brief, count, grouped, listing
 from dayzero.records.checks import CheckResult
 
+Row = tuple[str, CheckResult]
+"""A result with its deployment."""
 FAULT, WRONG, ERROR = "serving fault", "wrong answer", "error"
 _TONES: dict[str, Tone] = {"pass": "good", FAULT: "bad", ERROR: "bad", "skipped": "", "reference": ""}
 _OWN_TABLES = ("recall", "accuracy", "agreement")
 _LEGEND = (
-    "A serving fault is the server's: its protocol, a parser or a status code. A wrong answer is the model's, "
-    "in a reply that was served properly. An error is a check that could not be carried out."
+    "A serving fault breaks the protocol, a parser or a status code. A wrong answer came in a reply that was "
+    "served properly. An error is a check that could not be carried out."
 )
 
 
 def outcome(result: CheckResult) -> str:
+    if result.group == "agreement" and result.detail.startswith("the reference"):
+        return "reference"
     if result.status != "fail":
-        return (
-            "reference" if result.status == "skipped" and "reference for" in result.detail else result.status
-        )
+        return result.status
     if result.fault == "serving":
         return FAULT
     own_words = {"agreement": "diverges", "accuracy": "below threshold"}
@@ -37,23 +39,21 @@ def label(result: CheckResult) -> str:
     return f"{result.check} (retest of {result.retest_of})" if result.retest_of else result.check
 
 
-def rows_of(study: StudyResults, *groups: str) -> list[tuple[str, CheckResult]]:
-    """Each result with its deployment; of all groups, when none is named."""
+def rows_of(study: StudyResults, *groups: str) -> list[Row]:
+    """Of all groups, when none is named."""
     pairs = ((name, result) for name, results in study.checks.items() for result in results)
     return [(name, result) for name, result in pairs if not groups or result.group in groups]
 
 
-def _beside_originals(rows: Sequence[tuple[str, CheckResult]]) -> list[list[tuple[str, CheckResult]]]:
+def _beside_originals(rows: Sequence[Row]) -> list[list[Row]]:
     """One list for each check, over the deployments; a retest follows the check that it repeats."""
     checks = grouped(rows, lambda row: (row[1].group, row[1].check))
     places = {name: place for place, name in enumerate(checks)}
 
-    def place(same: list[tuple[str, CheckResult]]) -> tuple[int, bool]:
+    def place(same: list[Row]) -> tuple[int, bool]:
         result = same[0][1]
-        original = (result.retest_of or result.check).removeprefix(f"{result.group}.")
-        return places.get((result.group, original), places[result.group, result.check]), bool(
-            result.retest_of
-        )
+        own = places[result.group, result.check]
+        return places.get((result.group, result.retest_of or result.check), own), bool(result.retest_of)
 
     by_group = grouped(checks.values(), lambda same: same[0][1].group)
     return [same for own in by_group.values() for same in sorted(own, key=place)]
@@ -64,11 +64,16 @@ def _qualified(result: CheckResult) -> str:
 
 
 def fault_findings(study: StudyResults) -> Iterator[Point]:
-    faulty = (row for row in rows_of(study) if outcome(row[1]) == FAULT)
-    for name, rows in grouped(faulty, lambda row: row[0]).items():
-        faults = [f"{_qualified(result)}: {brief(result.detail, 160)}" for _, result in rows[:3]]
-        more = f"; and {len(rows) - 3} more" if rows[3:] else ""
-        yield Point(f"{count(len(rows), FAULT)} on {name}.", f"{'; '.join(faults)}{more}.", "bad")
+    """Deployments of one engine tend to share their faults, and then share a finding."""
+    faulty = grouped((row for row in rows_of(study) if outcome(row[1]) == FAULT), lambda row: row[0])
+    lists = {
+        name: tuple(f"{_qualified(result)}: {brief(result.detail, 160)}" for _, result in rows)
+        for name, rows in faulty.items()
+    }
+    for found, names in grouped(lists, lists.__getitem__).items():
+        more = f"; and {len(found) - 3} more" if found[3:] else ""
+        lead = f"{count(len(found), FAULT)} on {study.naming(names)}."
+        yield Point(lead, f"{'; '.join(found[:3])}{more}.", "bad")
 
 
 def check_findings(study: StudyResults) -> Iterator[Point]:
@@ -81,9 +86,7 @@ def check_findings(study: StudyResults) -> Iterator[Point]:
         if tally != "skipped"
     ]
     outcomes = {outcome(result) for _, result in rows}
-    if FAULT not in outcomes and WRONG in outcomes:
-        sentences.append("No serving fault was found: the wrong answers are the model's own.")
-    elif FAULT not in outcomes and sentences and ERROR not in outcomes:
+    if sentences and not outcomes & {FAULT, ERROR}:
         sentences.append("No serving fault was found.")
     if retests := [result for _, result in rows if result.retest_of]:
         sentences.append(
@@ -110,33 +113,33 @@ def _checked(study: StudyResults) -> list[str]:
 
 def passed_by_group(study: StudyResults) -> list[Block]:
     def cell(results: list[CheckResult]) -> Cell:
-        tones = {verdict(result).tone for result in results}
-        order: tuple[Tone, ...] = ("bad", "warn", "good")
-        tone = next((each for each in order if each in tones), "")
-        return Marked(_tally(results, "/"), tone) if results else NONE
+        if not results:
+            return NONE
+        worst = min((verdict(result).tone for result in results), key=["bad", "warn", "good", ""].index)
+        return Marked(_tally(results, "/"), worst)
+
+    def title(row: Row) -> str:
+        return row[1].group + ", retests" * bool(row[1].retest_of)
 
     names = _checked(study)
     rows: list[list[Cell]] = [
-        [title, *(cell([result for deployment, result in own if deployment == name]) for name in names)]
+        [group, *(cell([result for deployment, result in own if deployment == name]) for name in names)]
         for whole in grouped(rows_of(study), lambda row: row[1].group).values()
-        for title, own in grouped(
-            whole, lambda row: row[1].group + ", retests" * bool(row[1].retest_of)
-        ).items()
+        for group, own in grouped(whole, title).items()
     ]
-    columns = [Column("Group"), *(Column(key(study, name), "prose") for name in names)]
+    columns = [Column("Group"), *(Column(key(study, name), "label") for name in names)]
     return section("Checks", Table("Checks passed in each group", columns, rows, _LEGEND))
 
 
 def faults(study: StudyResults) -> list[Block]:
     def table(caption: str, *outcomes: str) -> Table:
         rows: list[list[Cell]] = [
-            [key(study, name), result.group, label(result), result.detail]
+            [key(study, name), f"{result.group}.{label(result)}", result.detail]
             for name, result in rows_of(study)
             if outcome(result) in outcomes
         ]
-        return Table(
-            caption, [*map(Column, ("Deployment", "Group", "Check")), Column("What happened", "prose")], rows
-        )
+        columns = [Column("Deployment"), Column("Check", "label"), Column("What happened", "prose")]
+        return Table(caption, columns, rows)
 
     return section(
         "What went wrong",
@@ -153,7 +156,8 @@ def every_check(study: StudyResults) -> list[Block]:
     for same in _beside_originals(rows_of(study)):
         verdicts = {name: verdict(result) for name, result in same}
         rows.append([same[0][1].group, label(same[0][1]), *(verdicts.get(name, NONE) for name in names)])
-    columns = [Column("Group"), Column("Check"), *(Column(key(study, name)) for name in names)]
+    columns = [Column("Group"), Column("Check", "label")]
+    columns += [Column(key(study, name), "label") for name in names]
     skipped: list[list[Cell]] = [
         [key(study, name), _qualified(result), result.detail]
         for name, result in rows_of(study)
@@ -171,14 +175,15 @@ def replies(study: StudyResults) -> list[Block]:
     answered = [row for row in rows_of(study) if row[1].reply is not None and row[1].group not in _OWN_TABLES]
     tables = []
     for group, checks in grouped(_beside_originals(answered), lambda same: same[0][1].group).items():
-        rows: list[list[Cell]] = []
+        rows: list[list[Cell] | Point] = []
         for same in checks:
+            # A check named x/y judges the replies of x again, so they are repeated only where it fails.
+            if "/" in same[0][1].check and all(each.status == "pass" and not each.e2e_ms for _, each in same):
+                continue
             for prompt, asked in grouped(same, lambda row: row[1].prompt).items():
-                rows.append([label(same[0][1]), "prompt", prompt or NONE, ""])
-                rows += [
-                    ["", key(study, name), each.reply or "(empty)", verdict(each)] for name, each in asked
-                ]
-        columns = [Column("Check"), Column("From"), Column("Text", "prose"), Column("Result")]
+                rows.append(Point(f"{label(same[0][1])}:", prompt or ""))
+                rows += [[key(study, name), each.reply or "", verdict(each)] for name, each in asked]
+        columns = [Column("Deployment"), Column("Reply", "prose"), Column("Result", "label")]
         tables.append(Table(f"The {group} group", columns, rows))
     intro = "Long texts are shortened here. The records keep every request and reply whole."
     return section("Prompts and replies", *tables, intro=intro)

@@ -1,5 +1,7 @@
 """The top of a page: what was compared, and whether the run is complete."""
 
+from datetime import UTC, datetime
+
 from dayzero.analysis.document import Block, Heading, Notice, Paragraph, Point, present
 from dayzero.analysis.environment import environment_facts
 from dayzero.analysis.families import matchups
@@ -15,7 +17,7 @@ _MAX_REASONS = 12
 
 def title(study: StudyResults, page: str = "") -> str:
     name = study.manifest.title or study.manifest.study
-    return f"{page}: {name}" if page else name
+    return f"{page}: {name}" if page else study.manifest.title or f"Serving benchmark: {name}"
 
 
 def opening(study: StudyResults) -> list[Block]:
@@ -49,26 +51,45 @@ def _scope(study: StudyResults) -> str:
     groups = {result.group for results in study.checks.values() for result in results}
     parts = [count(len(matchups(study.cases)), "case")] if study.cases else []
     parts += [f"{count(len(groups), 'group')} of checks"] if groups else []
-    return f"This study {subject}: {listing(names, 8)}." + (f" It covers {listing(parts)}." if parts else "")
+    return f"This study {subject}: {listing(names, 8)}." + (
+        f" It covers {listing(parts)}{_dates(study)}." if parts else ""
+    )
+
+
+def _dates(study: StudyResults) -> str:
+    times = sorted(filter(None, (each.started_at for own in study.deployments for each in own.accepted)))
+    if not times or study.manifest.imported:
+        return ""
+    first, last = (datetime.fromtimestamp(time, UTC).date() for time in (times[0], times[-1]))
+    return f", measured on {first}" if first == last else f", measured from {first} to {last}"
 
 
 def _status(study: StudyResults) -> Point:
-    kinds: dict[str, list[Outcome[RoundRecord]] | list[Outcome[ChecksRecord]]] = {
-        "round": [outcome for case in study.cases for outcome in case.rounds.values()],
-        "check run": [outcome for each in study.deployments for outcome in each.groups.values()],
+    kinds = {
+        "round": [bool(each.accepted) for case in study.cases for each in case.rounds.values()],
+        "check run": [bool(each.accepted) for own in study.deployments for each in own.groups.values()],
     }
     if not study.complete:
-        lacking = {noun: sum(not each.accepted for each in outcomes) for noun, outcomes in kinds.items()}
-        parts = [f"{lacking[noun]:,} of {count(len(kinds[noun]), noun)}" for noun in kinds if lacking[noun]]
-        text = f"This run is incomplete: there is no valid result for {listing(parts)}."
-        return Point("Incomplete.", f"{text} Tables and figures hold valid rounds only.", "bad")
+        parts = [
+            f"{done.count(False):,} of {count(len(done), noun)}"
+            for noun, done in kinds.items()
+            if not all(done)
+        ]
+        text = f"There is no valid result for {listing(parts)}. Medians and figures hold valid rounds only."
+        return Point("This run is incomplete.", text, "bad")
+    parts = [count(len(done), noun) for noun, done in kinds.items() if done]
+    text = f"It has {listing(parts) or 'no results'}, and none is missing."
     metrics = [record.metrics for case in study.cases for record in case.accepted]
-    parts = [count(len(outcomes), noun) for noun, outcomes in kinds.items() if outcomes]
-    text = f"Every {'imported' if study.manifest.imported else 'planned'} result is here: {listing(parts) or 'none'}."
-    if metrics and all(each.get(name) is not None for each in metrics for name in ("completed", "failed")):
+    # An SLO search reports the requests of one step only, so a total would be wrong.
+    searched = any(case.plan.kind == "slo" for case in study.cases)
+    if (
+        metrics
+        and not searched
+        and all(m.get(n) is not None for m in metrics for n in ("completed", "failed"))
+    ):
         done, failed = (round(sum(each[name] or 0 for each in metrics)) for name in ("completed", "failed"))
-        text += f" The rounds sent {count(done + failed, 'request')}, of which {failed or 'none'} failed."
-    return Point("Complete.", text, "good")
+        text += f" The rounds measured {count(done + failed, 'request')}, of which {failed or 'none'} failed."
+    return Point(f"This {'import' if study.manifest.imported else 'run'} is complete.", text, "good")
 
 
 def _missing(study: StudyResults) -> list[Point]:
@@ -110,7 +131,7 @@ def _why_not_run(deployment: DeploymentResults) -> str:
 
 def _imported(study: StudyResults) -> Notice | None:
     text = (
-        "These figures come from another tool's result files. dayzero did not measure them: they passed "
-        "none of its validity checks, and nothing is proved about the weights, images or hardware."
+        "These figures come from another tool's result files. dayzero did not measure them, so its "
+        "validity checks were not applied, and nothing is proved about the weights, images or hardware."
     )
     return Notice(Point("Imported and unverified.", text, "warn")) if study.manifest.imported else None

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dayzero.analysis.document import Block, Cell, Column, Figure, Paragraph, Table, section
+from dayzero.analysis.document import Block, Cell, Column, Figure, Paragraph, Table, numbers, section
 from dayzero.analysis.families import MATRIX_KINDS, Family, families, shape
 from dayzero.analysis.plots import (
     BARS_NOTE,
@@ -16,7 +16,7 @@ from dayzero.analysis.plots import (
 )
 from dayzero.analysis.quantities import CACHED, ENERGY, REQUEST_RATE, Quantity, headline, latency, tail
 from dayzero.analysis.results import CaseResults, StudyResults
-from dayzero.analysis.sections.findings import scaling
+from dayzero.analysis.sentences import scaling
 from dayzero.analysis.wording import NONE
 
 _POWER = Quantity("mean_total_power_w", "Mean power of all cards", "W", 0)
@@ -34,24 +34,15 @@ def _family(study: StudyResults, family: Family, number: int) -> list[Block]:
     stem = file_name("family", number, family.name)
     charts = [chart for each in (gain, *costs[:2]) for chart in against_load(study, family, each, stem)]
     trade_off = frontier(study, family, gain, costs[-1], stem)
-    caption = (
-        BARS_NOTE
-        + " On the frontier of throughput against latency, up and to the left is better." * bool(trade_off)
-    )
+    caption = BARS_NOTE + " On the frontier, up and to the left is better." * bool(trade_off)
     cases = [case for own in family.by_deployment().values() for case in own]
-    columns = [
-        Column("Rate (req/s)" if family.by_rate else "Concurrency", "number"),
-        Column("Requests", "number"),
-    ]
-    loads = [
-        [f"{family.load(case):g}" if family.load(case) else NONE, str(case.requests or NONE)]
-        for case in cases
-    ]
+    load = Column("Rate (req/s)" if family.by_rate else "Concurrency", "number")
+    loads = [f"{family.load(case):g}" if family.load(case) else NONE for case in cases]
     return section(
         family.title,
         Paragraph(scaling(family)),
         Figure(caption, charts + trade_off),
-        _medians(study, f"{family.name}: medians of the rounds", cases, quantities, columns, loads),
+        _medians(study, f"{family.name}: medians of the rounds", cases, quantities, load, loads),
         _ranges(study, family, cases, quantities),
         _further(study, family, cases, quantities),
     )
@@ -62,30 +53,29 @@ def _medians(
     caption: str,
     cases: Sequence[CaseResults],
     quantities: Sequence[Quantity],
-    columns: Sequence[Column],
-    cells: Sequence[Sequence[Cell]],
+    varied: Column,
+    values: Sequence[str],
 ) -> Table:
-    """`columns` and `cells` describe each case, and stand before its metrics."""
-    rows = [
+    """`varied` is what changes from case to case. The metrics come before it, where a phone shows them."""
+    rows: list[list[Cell]] = [
         [
-            key(study, case.deployment),
-            case.name,
-            *own,
-            *(each.median(case) for each in quantities),
-            rounds_cell(case),
+            key(study, case.deployment), case.name, *(each.median(case) for each in quantities),
+            value, str(case.requests or NONE), rounds_cell(case),
         ]
-        for case, own in zip(cases, cells, strict=True)
-    ]
-    titles = [*(each.title for each in quantities), "Rounds"]
-    header = [Column("Deployment"), Column("Case"), *columns, *(Column(title, "number") for title in titles)]
-    return Table(caption, header, rows).trimmed()
+        for case, value in zip(cases, values, strict=True)
+    ]  # fmt: skip
+    metrics = numbers(*(each.title for each in quantities))
+    columns = [Column("Deployment"), Column("Case"), *metrics, varied, *numbers("Requests", "Rounds")]
+    return Table(caption, columns, rows).trimmed()
 
 
 def _folded(
     study: StudyResults, caption: str, titles: Sequence[str], rows: Sequence[tuple[CaseResults, list[str]]]
 ) -> Table:
-    columns = [Column("Deployment"), Column("Case"), *(Column(title, "number") for title in titles)]
-    cells = [[key(study, case.deployment), case.name, *own] for case, own in rows if set(own) - {NONE}]
+    columns = [Column("Deployment"), Column("Case"), *numbers(*titles)]
+    cells: list[list[Cell]] = [
+        [key(study, case.deployment), case.name, *own] for case, own in rows if set(own) - {NONE}
+    ]
     return Table(caption, columns, cells, folded=True).trimmed()
 
 
@@ -93,9 +83,7 @@ def _ranges(
     study: StudyResults, family: Family, cases: Sequence[CaseResults], quantities: Sequence[Quantity]
 ) -> Table:
     rows = [(case, [each.span(case) for each in quantities]) for case in cases if len(case.accepted) > 1]
-    return _folded(
-        study, f"{family.name}: least and greatest round", [each.title for each in quantities], rows
-    )
+    return _folded(study, f"{family.name}: each range", [each.title for each in quantities], rows)
 
 
 def _further(
@@ -108,7 +96,7 @@ def _further(
     ]
     quantities = [each for each in dict.fromkeys(wanted) if each not in shown]
     rows = [(case, [each.median(case) for each in quantities]) for case in cases]
-    return _folded(study, f"{family.name}: the typical request", [each.title for each in quantities], rows)
+    return _folded(study, f"{family.name}: more metrics", [each.title for each in quantities], rows)
 
 
 def by_shape(study: StudyResults) -> list[Block]:
@@ -121,10 +109,10 @@ def by_shape(study: StudyResults) -> list[Block]:
     cases = [case for case in study.cases if case.plan.kind == "fixed" and case.plan.concurrency == load]
     throughput, ttft, *others = headline(cases)
     quantities = [throughput, ttft.in_seconds(), *others]
-    shapes = [[shape(case.plan).removesuffix(" tokens")] for case in cases]
+    shapes = [shape(case.plan).replace(" tokens", "") for case in cases]
     return section(
         f"Request shapes at concurrency {load:g}",
-        _medians(study, f"Every family at C{load:g}", cases, quantities, [Column("Tokens")], shapes),
+        _medians(study, f"Every family at C{load:g}", cases, quantities, Column("Tokens", "label"), shapes),
         intro="At one concurrency, what changes from row to row is the length of the input and the output.",
     )
 

@@ -1,6 +1,7 @@
 """What the servers used: peaks over the valid rounds, and traces over each start."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -63,22 +64,18 @@ Track = list[tuple[float, float | None]]
 def resources(study: StudyResults) -> list[Block]:
     blocks: list[Block] = []
     for index, deployment in enumerate(study.deployments, 1):
-        # The starts that served the most results tell the most, and each costs a page of figures.
-        served = grouped(deployment.accepted, lambda record: record.start)
-        chosen = sorted(deployment.serving_starts, key=lambda start: -len(served.get(start.id, ())))[
-            :_MAX_STARTS
-        ]
+        # Each start costs a page of figures. Those that served most tell most; one that died tells why.
+        served = Counter(record.start for record in deployment.accepted)
+        ranked = sorted(deployment.serving_starts, key=lambda start: -served[start.id])
+        chosen = ranked[:_MAX_STARTS] + [start for start in deployment.current_starts if start.died][-1:]
+        caption = "Samples over the whole start. Each round is shaded, and its warm-up lies just before it."
+        if ranked[_MAX_STARTS:]:
+            caption += f" Of the {len(ranked)} starts that served results, the busiest are drawn."
         for number, start in enumerate(deployment.starts, 1):
             if start in chosen:
-                charts = _traces(
-                    study, deployment, start, file_name("resources", index, deployment.name, number)
-                )
-                caption = "Samples over the whole start, with each round shaded; the gaps between rounds hold warm-ups."
-                caption += (
-                    f" Of {len(deployment.serving_starts)} starts, those with the most results are drawn."
-                    * (len(deployment.serving_starts) > _MAX_STARTS)
-                )
-                blocks += section(f"{deployment.name}, start {number}", Figure(caption, charts), level=3)
+                stem = file_name("resources", index, deployment.name, "start", number)
+                figure = Figure(caption, _traces(study, deployment, start, stem))
+                blocks += section(f"{deployment.name}, start {number}", figure, level=3)
     return section("Resources", _peaks(study), *blocks)
 
 
@@ -90,11 +87,10 @@ def _peaks(study: StudyResults) -> Table:
     rows: list[list[Cell]] = [
         [each.title, *(peak(own, each) for own in study.deployments)] for each in _PEAKS
     ]
-    columns = [Column("Peak"), *(Column(key(study, name), "number") for name in study.names)]
-    note = "These are samples, so a short peak may be missed. Memory includes caches and workspaces, beside the weights."
-    return Table(
-        "Peaks during the valid rounds", columns, [r for r in rows if set(r[1:]) != {NONE}], note
-    ).trimmed()
+    columns = [Column("Peak", "label"), *(Column(key(study, name), "number") for name in study.names)]
+    note = "Sampling may miss a short peak. Memory holds caches and workspaces as well as the weights."
+    known = [row for row in rows if set(row[1:]) != {NONE}]
+    return Table("Peaks during the valid rounds", columns, known, note).trimmed()
 
 
 def _traces(study: StudyResults, deployment: DeploymentResults, start: StartRecord, stem: str) -> list[Chart]:
@@ -104,31 +100,29 @@ def _traces(study: StudyResults, deployment: DeploymentResults, start: StartReco
     origin = min(samples[0].time, start.launched_at or math.inf)
     unit, size = ("min", 60) if samples[-1].time - origin > 300 else ("s", 1)
     spans = [
-        replace(s, start=max(0, s.start - origin) / size, end=(s.end - origin) / size)
-        for s in _spans(deployment, start)
-        if s.end > origin
+        replace(span, start=max(0, span.start - origin) / size, end=(span.end - origin) / size)
+        for span in _spans(deployment, start)
+        if span.end > origin
     ]
+
+    def dots(track: Track, quantity: Quantity) -> list[Dot]:
+        return [
+            Dot((time - origin) / size, math.nan if value is None else value / quantity.divisor)
+            for time, value in _extremes(track)
+        ]
+
     charts = []
     for quantity, noun, tracks in _tracks(samples):
         # A quantity that is unsupported, or never leaves zero, has nothing to draw.
-        if not any(value for track in tracks.values() for _, value in track):
-            continue
-        series = [
-            Series(
-                key(study, deployment.name) if len(tracks) == 1 else Key(name, index, noun),
-                [
-                    Dot((time - origin) / size, math.nan if value is None else value / quantity.divisor)
-                    for time, value in _extremes(track)
-                ],
-            )
-            for index, (name, track) in enumerate(tracks.items())
-        ]
-        name, title = file_name(stem, quantity.name), f"{quantity.name}: {deployment.name}"
-        charts.append(
-            Chart(
-                name, title, "trace", f"Time since the launch ({unit})", quantity.title, series, spans=spans
-            )
-        )
+        if any(value for track in tracks.values() for _, value in track):
+            own = key(study, deployment.name)
+            series = [
+                Series(Key(name, index, noun) if len(tracks) > 1 else own, dots(track, quantity))
+                for index, (name, track) in enumerate(tracks.items())
+            ]
+            name, title = file_name(stem, quantity.name), f"{quantity.name}: {deployment.name}"
+            axis = f"Time since the launch ({unit})"
+            charts.append(Chart(name, title, "trace", axis, quantity.title, series, spans=spans))
     return charts
 
 

@@ -3,7 +3,19 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from dayzero.analysis.document import Block, Cell, Chart, Code, Column, Figure, Marked, Table, Tone, section
+from dayzero.analysis.document import (
+    Block,
+    Cell,
+    Chart,
+    Code,
+    Column,
+    Figure,
+    Marked,
+    Table,
+    Tone,
+    numbers,
+    section,
+)
 from dayzero.analysis.environment import host_labels
 from dayzero.analysis.plots import key
 from dayzero.analysis.results import StudyResults
@@ -30,7 +42,7 @@ def probes(study: StudyResults) -> list[Block]:
         (skipped if probe.status == "skipped" and not probe.waived else ran).append(
             [cells[0], where, *cells[1:]]
         )
-    columns = [Column("Probe"), Column("Deployments"), Column("Result"), Column("Evidence", "prose")]
+    columns = [Column("Probe"), Column("Deployments", "label"), Column("Result"), Column("Evidence", "prose")]
     return section(
         "Probes",
         Table("What the probes found", columns, sorted(ran, key=lambda row: str(row[0]))),
@@ -54,7 +66,7 @@ def topology(study: StudyResults) -> list[Block]:
     charts, tables = [], []
     for number, same in enumerate(grouped(linked, lambda pair: repr(pair[1].evidence)).values(), 1):
         evidence: dict[str, Any] = same[0][1].evidence
-        names, cards = listing((name for name, _ in same), 3), evidence["cards"]
+        names, cards = study.naming(name for name, _ in same), evidence["cards"]
         if len(links := evidence.get("links") or []) == len(cards) > 1:
             labels = [
                 f"{card['index']}" + ("" if card.get("numa") is None else f" (NUMA {card['numa']})")
@@ -64,19 +76,16 @@ def topology(study: StudyResults) -> list[Block]:
             charts.append(
                 Chart(f"topology-{number}", title, "grid", "Card", "Card", categories=labels, grid=links)
             )
-        cpus = evidence.get("nodes") or {}
-        rows = [
-            [NONE if value is None else str(value) for value in
-             (card["index"], card.get("model"), card.get("numa"), cpus.get(str(card.get("numa"))), card.get("nvlinks"))]
-            for card in cards
-        ]  # fmt: skip
-        columns = list(map(Column, ("Card", "Model", "NUMA node", "The node's CPUs", "NVLinks up")))
-        tables.append(Table(f"The cards of {names}", columns, rows).trimmed())
-    return section(
-        "GPU and NUMA topology",
-        Figure("The link between each pair of cards; darker is closer.", charts),
-        *tables,
-    )
+        tables.append(_cards(f"The cards of {names}", cards, evidence.get("nodes") or {}))
+    figure = Figure("The link between each pair of cards; darker is closer.", charts)
+    return section("GPU and NUMA topology", figure, *tables)
+
+
+def _cards(caption: str, cards: list[dict[str, Any]], cpus: dict[str, str]) -> Table:
+    titles = {"index": "Card", "model": "Model", "numa": "NUMA node", "cpus": "CPUs", "nvlinks": "NVLinks up"}
+    placed = (card | {"cpus": cpus.get(str(card.get("numa")))} for card in cards)
+    rows = [[NONE if card.get(name) is None else str(card[name]) for name in titles] for card in placed]
+    return Table(caption, list(map(Column, titles.values())), rows).trimmed()
 
 
 def _between(start: float | None, end: float | None) -> str:
@@ -96,30 +105,19 @@ def starts(study: StudyResults) -> list[Block]:
     causes = []
     for deployment in study.deployments:
         for number, start in enumerate(deployment.starts, 1):
-            rows.append([
-                key(study, deployment.name), str(number),
-                datetime.fromtimestamp(start.began_at, UTC).strftime("%Y-%m-%d %H:%M"), hosts.get(start.host, NONE),
-                _between(start.began_at, start.launched_at), _between(start.launched_at, start.ready_at),
-                str(sum(record.start == start.id for record in deployment.accepted)),
-                _outcome(start, start in deployment.current_starts),
-            ])  # fmt: skip
+            times = _between(start.began_at, start.launched_at), _between(start.launched_at, start.ready_at)
+            served = sum(record.start == start.id for record in deployment.accepted)
+            began = datetime.fromtimestamp(start.began_at, UTC).strftime("%Y-%m-%d %H:%M")
+            outcome = _outcome(start, start in deployment.current_starts)
+            host = hosts.get(start.host, NONE)
+            rows.append([key(study, deployment.name), str(number), outcome, *times, str(served), began, host])
             if cause := start.error or start.died:
-                causes.append(
-                    Code(
-                        cause,
-                        f"Why start {number} of {deployment.name} {'failed' if start.error else 'ended'}",
-                    )
-                )
-    numbers = (
-        Column(title, "number") for title in ("Verifying and probes", "Launch to ready", "Results served")
-    )
+                verb = "failed" if start.error else "ended"
+                causes.append(Code(cause, f"Why start {number} of {deployment.name} {verb}"))
     columns = [
-        Column("Deployment"),
-        Column("Start", "number"),
-        Column("Began (UTC)"),
-        Column("Host"),
-        *numbers,
-        Column("Outcome"),
-    ]
+        Column("Deployment"), Column("Start", "number"), Column("Outcome", "label"),
+        *numbers("Verifying and probes", "Launch to ready", "Results served"),
+        Column("Began (UTC)"), Column("Host"),
+    ]  # fmt: skip
     note = "File and compilation caches are not controlled, so these times rank no cold starts."
     return section("Server starts", Table("Every start", columns, rows, note).trimmed(), *causes)
