@@ -4,8 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 from dayzero.probes.setting import Device, Setting, Verdict
+from dayzero.records.telemetry import CONTEXT_MIB
 
 _MEMORY_SHARE = 0.93  # an H200 is sold with 141 GB and shows 140.4 GiB; an L4 with 24, and shows 22.5
 _IDLE_SHARE = 0.1  # an idle Ascend chip holds 3 GiB of its 32 or 64
@@ -56,18 +58,18 @@ def _none_found(setting: Setting) -> Verdict:
 def _unmet(setting: Setting) -> Iterator[str]:
     expect, cards, devices = setting.expect, setting.survey.cards, setting.launch.devices
     if expect.accelerator not in (None, setting.survey.accelerator):
-        yield f"the study expects {expect.accelerator}"
+        yield f"expect.accelerator is {expect.accelerator}"
     if expect.count not in (None, len(cards)):
-        yield f"the study expects {expect.count}"
+        yield f"expect.count is {expect.count}"
     elif devices and len(cards) < len(devices):
         yield f"`devices:` lists {len(devices)}"
     if expect.model and not all(_is_model(expect.model, card.model) for card in cards):
-        yield f"the study expects {expect.model}"
+        yield f"expect.model is {expect.model}"
     if expect.memory_gib:
         smallest = min(card.total_mib or 0 for card in cards) / 1024
         if smallest < expect.memory_gib * _MEMORY_SHARE:
             has = f"one has {smallest:.1f}" if smallest else "the memory of one cannot be read"
-            yield f"the study expects {expect.memory_gib:g} GiB on each card, and {has}"
+            yield f"expect.memory_gib is {expect.memory_gib:g} and {has}"
 
 
 def _is_model(expected: str, model: str) -> bool:
@@ -106,32 +108,22 @@ def occupancy(setting: Setting) -> Verdict:
         return setting.skipped("no card reports what runs on it")
     evidence = {"cards": [card.model_dump(include={"index", "pids", "memory_mib"}) for card in cards]}
     taken = [
+        card for card in cards if card.pids or (card.memory_mib or 0) > (card.total_mib or inf) * _IDLE_SHARE
+    ]
+    # A display holds this much too, so it only warns.
+    touched = [
+        c for c in cards if setting.survey.accelerator == "nvidia" and (c.memory_mib or 0) > CONTEXT_MIB
+    ]
+    if not (taken or touched):
+        return Verdict("pass", "nothing else runs on the cards", evidence=evidence)
+    summary = "; ".join(
         f"card {card.index} is used by "
         + (f"pid {', '.join(map(str, card.pids))}" if card.pids else "a process that is hidden from here")
         + (f" ({card.memory_mib:,} MiB)" if card.memory_mib else "")
-        for card in cards
-        if card.pids or (card.total_mib and (card.memory_mib or 0) > card.total_mib * _IDLE_SHARE)
-    ]
-    if not taken:
-        return Verdict("pass", "nothing else runs on the cards", evidence=evidence)
-    remedy = "stop it, or choose free cards with `devices:`"
-    if _may_share(setting):
-        return Verdict(
-            "warn", "; ".join(taken), f"unless it is part of this deployment, {remedy}", {}, evidence
-        )
-    return Verdict("fail", "; ".join(taken), remedy, evidence=evidence)
-
-
-def _may_share(setting: Setting) -> bool:
-    """Whether a process of the deployment that was started earlier may be on the same cards."""
-    names, own = list(setting.deployment.launches), setting.launch.devices
-    earlier = [setting.deployment.launches[name] for name in names[: names.index(setting.process)]]
-    return any(
-        other.host == setting.launch.host
-        and other.devices != ()
-        and (other.devices is None or own is None or set(own) & set(other.devices))
-        for other in earlier
+        for card in taken or touched
     )
+    remedy = "stop it, or choose free cards with `devices:`"
+    return Verdict("fail" if taken else "warn", summary, remedy, evidence=evidence)
 
 
 def through_nvidia_smi(setting: Setting) -> Setting:

@@ -7,6 +7,9 @@ from typing import Literal
 
 from dayzero.records.base import FORMAT_VERSION, Part
 
+CONTEXT_MIB = 256
+"""Less than any CUDA process holds on a data-centre card, and more than the driver's own bookkeeping."""
+
 
 class Card(Part):
     index: int
@@ -23,6 +26,8 @@ class Card(Part):
     own_processes: int | None = None
     """With 0, the server sees this card but does not use it."""
     foreign_processes: int | None = None
+    hidden_mib: float | None = None
+    """Inside a container: memory in use that belongs to no process that the driver lists there."""
 
 
 class Sample(Part):

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from dayzero.records.rounds import Metrics, RoundRecord
-from dayzero.records.telemetry import Card, Sample
+from dayzero.records.telemetry import CONTEXT_MIB, Card, Sample
 
 REACH_S = 60.0
 """No sample further than this from a round has any bearing on it."""
@@ -206,21 +206,31 @@ def _server_metrics(tracks: list[_Track], duration: float) -> Metrics:
 
 def _card_caveats(cards: list[list[_View]], any_used: bool) -> Iterator[str]:
     for views in cards:
-        view = next((view for view in views if view.used), views[0])
-        if any_used and not view.used:
-            continue
-        throttled = [card.throttled for _, card in view.during if card.throttled]
-        if throttled and view.used:
+        view = next((view for view in views if view.used), None)
+        if view and (throttled := [card.throttled for _, card in view.during if card.throttled]):
             reasons = ", ".join(sorted({reason for reasons in throttled for reason in reasons}))
             yield f"{view.name} was throttled ({reasons}) in {len(throttled)} of {len(view.during)} samples"
-        # To one process's sampler, the deployment's other processes look foreign.
-        siblings = sum(
-            max(card.own_processes or 0 for _, card in other.readings) for other in views if other is not view
+        if view and (company := _company(view, views)):
+            yield company
+        elif not any_used and (company := _company(views[0], views)):
+            yield f"{company}; the server itself was on no card, so no card's figures count"
+
+
+def _company(view: _View, views: list[_View]) -> str | None:
+    # To one process's sampler, the deployment's other processes look foreign.
+    siblings = sum(
+        max(card.own_processes or 0 for _, card in other.readings) for other in views if other is not view
+    )
+    foreign = max(card.foreign_processes or 0 for _, card in view.during or view.readings) - siblings
+    if foreign > 0:
+        return f"{view.name} had {foreign} foreign process{'es' * (foreign > 1)} on it"
+    # The second highest: one reading may fall between the card's total and its processes' parts.
+    hidden = sorted(card.hidden_mib or 0 for _, card in view.readings)[-2:-1]
+    if not siblings and hidden and hidden[0] > CONTEXT_MIB:
+        return (
+            f"{view.name} had {hidden[0]:,.0f} MiB in use outside the container, likely by a foreign process"
         )
-        foreign = max(card.foreign_processes or 0 for _, card in view.during or view.readings) - siblings
-        if foreign > 0:
-            unused = "" if view.used else "; the server itself was on no card, so no card's figures count"
-            yield f"{view.name} had {foreign} foreign process{'es' * (foreign > 1)} on it{unused}"
+    return None
 
 
 def _gaps(tracks: list[_Track]) -> Iterator[str]:

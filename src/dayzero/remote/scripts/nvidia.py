@@ -65,6 +65,7 @@ class Nvidia:
 
     def _read(self, position: int, handle: Any) -> dict[str, Any]:
         memory, index = self._memory(handle), self._get("Index", handle)
+        processes = self._get("ComputeRunningProcesses", handle)
         return {
             "index": position if index is None else index,
             "identity": self._get("UUID", handle),
@@ -79,7 +80,8 @@ class Nvidia:
                 handle,
                 then=lambda bits: [name for bit, name in _THROTTLES.items() if bits & bit],
             ),
-            "pids": self._get("ComputeRunningProcesses", handle, then=lambda found: [p.pid for p in found]),
+            "pids": None if processes is None else [process.pid for process in processes],
+            "hidden_mib": _hidden_mib(memory, processes),
         }
 
     def describe(self) -> dict[str, Any]:
@@ -117,6 +119,14 @@ class Nvidia:
         if self._get("P2PStatus", one, other, nvml.NVML_P2P_CAPS_INDEX_NVLINK) == nvml.NVML_P2P_STATUS_OK:
             return "NVLink"
         return _PCIE_PATHS.get(self._get("TopologyCommonAncestor", one, other), "?")
+
+
+def _hidden_mib(memory: Any, processes: list[Any] | None) -> int | None:
+    """Recent drivers show a container its own processes only; what others hold is all it can see of them."""
+    held = [process.usedGpuMemory for process in processes or ()]
+    if system.sees_host_pids() or not held or None in held or not hasattr(memory, "reserved"):
+        return None
+    return int(max(0, memory.used - sum(held)) // 2**20)
 
 
 def _remapping(rows: tuple[int, int, int, int]) -> str:

@@ -41,7 +41,7 @@ class Owners:
         listed, tree = self._seen or (set(), set())
         if pids is None or (self._holders and not listed and not self._same_pids):
             return {}  # the driver hides processes from this namespace
-        if self._same_pids or listed & self._holders:
+        if self._same_pids or listed & (self._holders or tree):
             own = sum(pid in tree for pid in pids)
         else:
             own = min(sum(pid not in self._strangers for pid in pids), len(self._holders))

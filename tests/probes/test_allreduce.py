@@ -1,0 +1,93 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+from scripted_cards import bare_shell, probed
+
+from dayzero.probes.allreduce import Outcome, judge
+from dayzero.shell import Shell
+
+TWO_RANKS = {"expect": {"accelerator": "none", "count": 2}}
+
+
+def test_the_slowest_rank_is_reported_and_a_wrong_sum_fails():
+    def outcome(*problems):
+        reports = [
+            {"rank": 0, "mean_ms": {"1": 2, "16": 5}},
+            {"rank": 1, "mean_ms": {"1": 1, "16": 9}, "problems": problems},
+        ]
+        return Outcome(reports=reports, hung=False, status=0, log="")
+
+    assert judge(outcome(), "nccl", 2, 60).evidence["slowest_ms"] == {"1": 2, "16": 9}
+    assert judge(outcome("a sum was wrong"), "nccl", 2, 60).status == "fail"
+    assert judge(outcome(), "nccl", 3, 60).status == "fail"
+
+
+def test_ranks_that_are_asked_for_need_torch(tmp_path):
+    result = probed(bare_shell(tmp_path), **TWO_RANKS)["allreduce"]
+    assert result.status == "fail" and "has no torch" in result.summary
+
+
+def test_a_hung_launcher_is_ended_with_its_ranks(tmp_path):
+    (tmp_path / "torch-2.0.dist-info").mkdir()
+    (tmp_path / "torch" / "distributed").mkdir(parents=True)
+    (tmp_path / "torch" / "distributed" / "run.py").write_text(
+        "import subprocess\n"
+        "rank = subprocess.Popen(['sleep', '300'], start_new_session=True)\n"
+        "print(rank.pid, flush=True)\n"
+        "rank.wait()\n"
+    )
+    result = probed(bare_shell(tmp_path), timeouts={"probe": 5}, **TWO_RANKS)["allreduce"]
+    assert (result.status, result.summary) == (
+        "fail",
+        "gloo, 2 ranks: it hung: rank 0, 1 did not finish in 5 s",
+    )
+    try:
+        rank = psutil.Process(int(result.evidence["log"]))
+        assert not psutil.wait_procs([rank], timeout=5)[1] or rank.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        pass
+
+
+@pytest.fixture
+def with_torch(tmp_path):
+    """Real torch; `fault` is what rank 1 does after each of its all_reduce calls."""
+    if not (folder := os.environ.get("DAYZERO_TEST_VLLM")):
+        pytest.skip("set DAYZERO_TEST_VLLM to a folder whose env/ has torch")
+
+    def shell(fault="pass"):
+        (tmp_path / "sitecustomize.py").write_text(
+            "import os, time\n"
+            "if os.environ.get('RANK') == '1':\n"
+            "    import torch.distributed as d\n"
+            "    def faulty(tensor, real=d.all_reduce):\n"
+            f"        real(tensor); {fault}\n"
+            "    d.all_reduce = faulty\n"
+        )
+        return Shell(
+            env=os.environ | {"PYTHONPATH": str(tmp_path)}, python=str(Path(folder, "env/bin/python"))
+        )
+
+    return shell
+
+
+@pytest.mark.cluster
+def test_two_real_gloo_ranks_agree(with_torch):
+    result = probed(with_torch(), **TWO_RANKS)["allreduce"]
+    assert result.status == "pass", result
+    assert list(result.evidence["slowest_ms"]) == ["1", "16", "128"]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("fault", "timeout", "said"),
+    [
+        ("tensor[12345] += 1", 300, "rank 1: 25 of 25 sums of 1 MiB were not 3"),
+        ("time.sleep(999)", 30, "it hung"),
+        ("raise RuntimeError('link down')", 300, "a rank ended early: RuntimeError"),
+    ],
+)
+def test_a_real_rank_at_fault_fails(with_torch, fault, timeout, said):
+    result = probed(with_torch(fault), timeouts={"probe": timeout}, **TWO_RANKS)["allreduce"]
+    assert result.status == "fail" and said in result.summary

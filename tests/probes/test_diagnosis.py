@@ -1,0 +1,34 @@
+import pytest
+
+from dayzero.probes.diagnosis import likely_cause
+
+NCCL = "torch.distributed.DistBackendError: NCCL error in: ProcessGroupNCCL.cpp:3356, unhandled system error"
+
+
+@pytest.mark.parametrize(
+    ("log", "said"),
+    [
+        ("CUDA error: the provided PTX was compiled with an unsupported toolchain.", "compat folder"),
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "out of memory"),
+        ("ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: out of memory", "out of memory"),
+        ("vllm: error: unrecognized arguments: --tool-parser=x", "the flag --tool-parser;"),
+        ("error: invalid argument: --ctx-sise", "the flag --ctx-sise;"),
+        ("vllm serve: error: argument --dtype: invalid choice: 'fp7'", "the value of --dtype"),
+        ("ModuleNotFoundError: No module named 'vllm._C'", "module vllm._C is missing"),
+        ("bash: line 1: llama-server: command not found", "no program llama-server"),
+        ("x: error while loading shared libraries: libgomp.so.1: cannot open", "library libgomp.so.1"),
+        ("OSError: [Errno 98] Address already in use", "port is taken"),
+        (NCCL, "NCCL_DEBUG=INFO"),
+        (f"{NCCL}\nERROR [worker.py:1] CUDA out of memory.\n{NCCL}", "out of memory"),
+        (f"WARNING 12-25 Failed to import: No module named 'triton'\n{NCCL}", "NCCL failed"),
+    ],
+)
+def test_names_the_cause(log, said):
+    assert said in likely_cause(log)
+
+
+@pytest.mark.parametrize(
+    "log", ["", "INFO vLLM is using nccl==2.28.9\nloading shard 3 of 59", "{x}" * 10**6], ids=len
+)
+def test_does_not_guess(log):
+    assert likely_cause(log) is None

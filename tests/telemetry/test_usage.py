@@ -1,0 +1,129 @@
+import pytest
+
+from dayzero.records.rounds import RoundRecord, SloStep
+from dayzero.records.telemetry import Card, Sample
+from dayzero.remote.scripts import sampler, system
+from dayzero.telemetry.usage import usage
+
+ROUND = RoundRecord(started_at=100, ended_at=110, metrics={"total_output_tokens": 500})
+TIMES = range(90, 121)
+
+
+def card(index, time, watts=100, **figures):
+    return Card(index=index, **{"id": f"c{index}", "power_w": watts, "energy_j": watts * time} | figures)
+
+
+def series(cards, process="server", times=TIMES):
+    return [Sample(time=time, process=process, cards=cards(time)) for time in times]
+
+
+def test_energy_is_the_counters_rise_over_the_round_alone():
+    samples = series(lambda t: [card(0, t), card(1, t, 300)], times=[t + 0.3 for t in TIMES])
+    metrics, caveats = usage(samples, ROUND)
+    assert metrics["energy_j"] == pytest.approx(4000)
+    assert metrics["joules_per_output_token"] == pytest.approx(8)
+    assert caveats == []
+    search = ROUND.model_copy(update={"steps": [SloStep(rate=1, met=True)]})
+    assert "joules_per_output_token" not in usage(samples, search)[0]
+
+
+def test_the_peak_of_the_sum_is_not_the_sum_of_the_peaks():
+    def cards(t):
+        return [
+            card(0, t, memory_mib=90 if t in (95, 103) else 10),
+            card(1, t, memory_mib=80 if t == 106 else 10),
+        ]
+
+    metrics, _ = usage(series(cards), ROUND)
+    assert (metrics["peak_card_memory_mib"], metrics["peak_total_memory_mib"]) == (90, 100)
+
+
+def test_what_a_card_does_not_support_is_left_out_even_of_a_sum():
+    metrics, _ = usage(series(lambda t: [card(0, t), card(1, t, energy_j=None)]), ROUND)
+    assert set(metrics) == {"cards_used", "mean_total_power_w", "peak_total_power_w", "peak_card_power_w"}
+    assert usage([], ROUND) == usage(series(lambda t: [card(0, t)]), RoundRecord()) == ({}, [])
+
+
+def test_a_counter_that_was_reset_gives_no_energy():
+    assert "energy_j" not in usage(series(lambda t: [card(0, t % 105)]), ROUND)[0]
+
+
+def test_a_card_that_the_server_sees_but_does_not_use_counts_for_nothing():
+    def neighbour(t):
+        return card(1, t, 700, own_processes=0, foreign_processes=1, throttled=["power cap"])
+
+    metrics, caveats = usage(series(lambda t: [card(0, t, own_processes=1), neighbour(t)]), ROUND)
+    assert (metrics["energy_j"], metrics["peak_card_power_w"], caveats) == (1000, 100, [])
+    metrics, (caveat,) = usage(series(lambda t: [neighbour(t)]), ROUND)
+    assert metrics == {} and "the server itself was on no card" in caveat
+
+
+def test_two_processes_on_one_card_count_it_once_and_do_not_accuse_each_other():
+    def shared(t):
+        return [card(0, t, own_processes=1, foreign_processes=1, hidden_mib=9000)]
+
+    metrics, caveats = usage(series(shared, "prefill") + series(shared, "decode"), ROUND)
+    assert (metrics["energy_j"], caveats) == (1000, [])
+    apart = series(lambda t: [card(0, t)], "prefill") + series(lambda t: [card(0, t, id="other")], "decode")
+    assert usage(apart, ROUND)[0]["energy_j"] == 2000
+
+
+def test_throttling_and_company_are_flagged_only_during_the_round():
+    def troubled(*when, **trouble):
+        return usage(series(lambda t: [card(0, t, **(trouble if t in when else {}))]), ROUND)[1]
+
+    assert troubled(104, throttled=["temperature"], foreign_processes=1) == [
+        "card 0 was throttled (temperature) in 1 of 10 samples",
+        "card 0 had 1 foreign process on it",
+    ]
+    assert troubled(99, 112, throttled=["temperature"], foreign_processes=1) == []
+    assert "620 MiB in use outside the container" in troubled(104, 105, hidden_mib=620)[0]
+    assert troubled(104, hidden_mib=620) == []
+
+
+def test_gaps_are_caveats_and_energy_is_never_guessed():
+    def with_times(times):
+        return usage(series(lambda t: [card(0, t)], times=times), ROUND)
+
+    metrics, caveats = with_times([100, 110])
+    assert (metrics["energy_j"], caveats) == (1000, ["a gap in telemetry: no sample for 10 s"])
+    for times in (range(90, 106), range(104, 120), [80, 105, 110]):
+        metrics, caveats = with_times(times)
+        assert "energy_j" not in metrics and len(caveats) == 1
+
+
+def test_the_servers_own_figures():
+    host = [Sample(time=t, cpu_s=2.5 * t, memory_mib=t) for t in TIMES]
+    gauges = [
+        Sample(
+            time=t, source="engine", server={"waiting": t % 7, "cache_usage": t / 1000, "preemptions": t // 5}
+        )
+        for t in TIMES
+    ]
+    assert usage(host + gauges, ROUND)[0] == {
+        "mean_server_cpu_percent": 250,
+        "peak_server_memory_mib": 110,
+        "peak_waiting_requests": 6,
+        "peak_cache_usage": 0.109,
+        "preemptions": 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("same_pids", "steps", "counts"),
+    [
+        pytest.param(True, [([5, 900], {5, 6})], (1, 1), id="the host's pids"),
+        pytest.param(False, [([5, 900], {5, 6})], (1, 1), id="translated pids"),
+        pytest.param(False, [([900, 901], {5, 6})], (2, 0), id="untranslated pids are not accused"),
+        pytest.param(False, [([900, 901, 902], {5, 6})], (2, 1), id="more than the server can account for"),
+        pytest.param(False, [([900], set()), ([900, 901], {5, 6})], (1, 1), id="there before the server"),
+        pytest.param(False, [([], {5})], (), id="hidden"),
+    ],
+)
+def test_whose_processes_are_on_a_card(monkeypatch, same_pids, steps, counts):
+    monkeypatch.setattr(system, "sees_host_pids", lambda: same_pids)
+    owners = sampler.Owners("/dev/nvidia")
+    for listed, holders in steps:
+        monkeypatch.setattr(system, "has_open", lambda pid, _, holders=holders: pid in holders)
+        owners.update(set(listed), {1, 5, 6})
+    assert tuple(owners.count(listed).values()) == counts
