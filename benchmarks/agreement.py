@@ -39,11 +39,11 @@ def ours(endpoint: Endpoint, case: Case, folder: Path) -> Metrics:
 
 
 def theirs(program: Path, endpoint: Endpoint, case: Case, folder: Path) -> Metrics:
-    options = f"""--backend openai --base-url {endpoint.url} --dataset-name random --ignore-eos --temperature 0
+    options = f"""--backend openai --base-url {endpoint.url} --dataset-name random --ignore-eos
         --random-input-len {case.input_tokens} --random-output-len {case.output_tokens}
         --max-concurrency {case.concurrency} --num-warmups {case.concurrency} --num-prompts {case.requests}
         --seed {secrets.randbits(31)} --ready-check-timeout-sec 0 --percentile-metrics ttft,tpot,itl,e2el
-        --disable-tqdm --save-result --result-filename vllm.json"""
+        --temperature 0 --disable-tqdm --save-result --result-filename vllm.json"""
     names = [
         "--model",
         endpoint.model,
@@ -100,10 +100,11 @@ def main() -> None:
     case = Case(name="agreement", family="agreement", **shape)
     with tempfile.TemporaryDirectory() as scratch:
         folder, program = Path(scratch), options.vllm / "env/bin/vllm"
-        rounds = [
-            (ours(endpoint, case, folder), theirs(program, endpoint, case, folder))
-            for _ in range(options.rounds)
-        ]
+        rounds = []
+        for number in range(1, options.rounds + 1):
+            rounds.append((ours(endpoint, case, folder), theirs(program, endpoint, case, folder)))
+            shown = (" ".join(f"{side[name]:.1f}" for name in METRICS) for side in rounds[-1])
+            print(f"round {number}: {' against '.join(shown)}", file=sys.stderr)
     sys.exit(not report(rounds))
 
 

@@ -21,6 +21,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.load.driver import most_connections
+from dayzero.records.metrics import metrics_of
 
 TOKENS = 128
 WAVES = 4
@@ -111,11 +112,12 @@ class Bench:
         )
 
     def start_up(self) -> float:
-        """The whole life of a process that sends 1,024 warm-ups and 1,024 requests to an instant server."""
+        """From launch to the first of 4,096 measured requests at 1,024 streams, less the warm-up."""
         with paced(self.program, 0, 0) as server:
-            began = time.perf_counter()
-            self.execute(self.command(OURS, server.url, 1024, 1024, tokens=1))
-            return time.perf_counter() - began
+            launched = time.time()
+            self.execute(self.command(OURS, server.url, 1024, WAVES * 1024, tokens=1))
+        warm_up = metrics_of(self.result.with_suffix(".raw") / "warmup1.jsonl.gz")["duration"]
+        return json.loads(self.result.read_text())["started_at"] - launched - warm_up
 
 
 def median(runs: list[Run]) -> Run:

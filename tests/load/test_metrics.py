@@ -38,7 +38,7 @@ def problems(folder, requests, **header):
 
 def test_statistics_agree_with_numpy(tmp_path):
     chance = random.Random(0)
-    gaps = np.array([[chance.randrange(1, 90) for _ in range(4)] for _ in range(37)])
+    gaps = np.array([[chance.randrange(1500) for _ in range(4)] for _ in range(37)])
     metrics = summary(tmp_path, [request(row, 10 * n) for n, row in enumerate(gaps.tolist())]).metrics
     series = {"ttft": gaps[:, 0], "itl": gaps[:, 1:], "tpot": gaps[:, 1:].mean(1), "e2el": gaps.sum(1)}
     for name, values in series.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from load.scripted_stream import DONE, case_of, only
 
+from dayzero.errors import DayzeroError
 from dayzero.load import schedule
 from dayzero.records.rounds import RoundRecord, SloStep
 from dayzero.records.timings import read_requests
@@ -215,3 +216,19 @@ def test_the_real_vllm_client_sends_our_prompts(serve, run, api):
     record = run(theirs, case_of(api=api, client="vllm"), vllm=program, mark=lambda: marks.append(1))
     assert record.problems == [] and len(marks) == 2
     assert [call.prompt for call in theirs.calls] == [call.prompt for call in ours.calls]
+
+
+def test_a_secret_never_reaches_vllms_arguments(serve, run):
+    with pytest.raises(DayzeroError, match="secret in extra_body"):
+        run(serve(), case_of(client="vllm", extra_body={"api_key": "letmein"}))
+
+
+def test_a_soak_that_cannot_be_valid_ends_at_its_warm_up(serve, run):
+    server = serve(lambda call: call.answer(completion_tokens=3))
+    record = run(server, case_of(requests=None, duration="30m", rate=1))
+    assert "generated 3 output tokens" in record.problems[0] and len(server.calls) == 1
+
+
+def test_a_buffered_stream_is_pointed_out(serve, run):
+    server = serve(lambda call: call.stream([0.15, b"".join(call.events())]))
+    assert "buffering" in run(server, case_of(output_tokens=16, requests={1: 1}, warmups=0)).caveats[-1]

@@ -30,12 +30,16 @@ def judge(endings: Endings, metrics: Metrics, kinds: Mapping[str, Kind], validit
     """The verdict on a round, or on one step of a search."""
     header, good = endings.header, endings.good
     verdict = _failures(endings, validity)
-    verdict.problems += _token_counts(good, kinds)
+    verdict.problems += token_counts(good, kinds)
     if good:
         verdict.add(_cache(good, metrics, kinds, validity))
         verdict.problems += _lag(metrics, validity)
     if good and not header.given_up:
         verdict.problems += _rate(endings) if header.rate else _concurrency(endings, metrics, validity)
+    if good and _buffered(metrics):
+        verdict.caveats.append(
+            "whole replies arrived at once; a proxy or gateway may be buffering the stream"
+        )
     if resent := among(endings.counts, lambda ending: ending.resent).total():
         verdict.caveats.append(
             f"{resent} of {endings.counts.total()} requests were sent again, because the server closed a "
@@ -63,7 +67,7 @@ def _failures(endings: Endings, validity: Validity) -> Verdict:
     return Verdict(lines)
 
 
-def _token_counts(good: Counter[Ending], kinds: Mapping[str, Kind]) -> Iterator[str]:
+def token_counts(good: Counter[Ending], kinds: Mapping[str, Kind]) -> Iterator[str]:
     counted = among(good, lambda ending: None not in (ending.input_tokens, ending.output_tokens))
     if missing := good.total() - counted.total():
         yield f"{missing} of {good.total()} replies stated no token usage, so their lengths are unknown"
@@ -136,6 +140,12 @@ def _lag(metrics: Metrics, validity: Validity) -> Iterator[str]:
             f"the client could not keep up: its own lag was {lag:,.1f} ms at P95, against a median TTFT of "
             f"{ttft:,.1f} ms; give it a free core"
         )
+
+
+def _buffered(metrics: Metrics) -> bool:
+    tokens = (metrics["total_output_tokens"] or 0) / (metrics["completed"] or 1)
+    streamed = (metrics["median_tpot_ms"] or 0) * tokens
+    return tokens >= 16 and streamed < 2 and (metrics["median_ttft_ms"] or 0) > 100
 
 
 def _concurrency(endings: Endings, metrics: Metrics, validity: Validity) -> Iterator[str]:

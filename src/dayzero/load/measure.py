@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dayzero.engines.endpoint import Endpoint
+from dayzero.errors import DayzeroError
 from dayzero.load import cache, gate, schedule, vllm_client
 from dayzero.load.driver import Client, Outcome, most_connections
 from dayzero.load.endings import Endings
@@ -47,6 +48,11 @@ def measure(
     """
     folder.mkdir(parents=True, exist_ok=True)
     kinds = kinds_of(case, endpoint, prompts)
+    if case.client == "vllm" and any(_without_secrets(kind.fields) != kind.fields for kind in kinds.values()):
+        raise DayzeroError(
+            f"case {case.name}: `client: vllm` would show the secret in extra_body in its arguments; "
+            "use api_key_env, or our own client"
+        )
     numbers = _requests_of(case) * (case.slo.steps if case.slo else 1) + warmups_of(case) + 1
     author = Author(seed, case.name, round, numbers, endpoint.tokenizer)
     ids_optional = "ids" not in (prompts, case.prompts, *(share.prompts for share in case.mix.values()))

@@ -169,7 +169,7 @@ class Reply:
         if chunk.error or chunk.object == "error" or event.name == b"error":
             self._fail(f"the stream ended in an error: {message_in(event.data)}")
             return
-        if chunk.usage:
+        if chunk.usage and chunk.usage.completion_tokens is not None:
             self._usage = chunk.usage
         if not chunk.choices:
             return

@@ -63,6 +63,9 @@ class Warmup:
             self._reseed("the warm-up found the usual prompts in the server's cache")
             endings = self._warm()
         self.verdict.problems += endings.failures(_NOUN)
+        if self.case.kind in ("soak", "slo"):  # too long to run once it is known to be invalid
+            self.verdict.problems += gate.token_counts(endings.good, self.kinds)
+            return not self.verdict.problems
         return not endings.failed or bool(endings.good and not endings.header.given_up)
 
     def _try_text(self, refusal: str, endings: Endings) -> bool:

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dayzero.records import timings
 from dayzero.records.rounds import Metrics, RoundRecord, SloStep, Window
-from dayzero.records.statistics import Distribution
+from dayzero.records.statistics import Distribution, Histogram
 from dayzero.records.timings import Header, Objective, Request
 
 PERCENTILES = (90.0, 95.0, 99.0)
@@ -124,8 +124,7 @@ class _Tally:
         self.starts, self.ends = array("q"), array("q")
         self.samples = {name: array("d") for name in ("ttft", "first_chunk", "tpot", "e2el")}
         self.first_answers, self.ttft_lags = array("d"), array("d")
-        self.itls: Counter[int] = Counter()
-        self.chunk_lags: Counter[int] = Counter()
+        self.itls, self.chunk_lags = Histogram(), Histogram()
         for request in requests:
             self.add(request)
 
@@ -152,11 +151,10 @@ class _Tally:
             self.samples["tpot"].append(tpot)
         if request.first_answer is not None:
             self.first_answers.append(sum(request.gaps_us[: request.first_answer + 1]))
-        self.itls.update(gaps)
+        self.itls.add(gaps)
         # In a closed loop a late start costs concurrency, not latency.
         self.ttft_lags.append(request.lags_us.get(first, 0) + (request.late_us if self.header.rate else 0))
-        self.chunk_lags.update(request.lags_us.values())
-        self.chunk_lags[0] += len(request.gaps_us) - len(request.lags_us)
+        self.chunk_lags.add(request.lags_us.values(), zeros=len(request.gaps_us) - len(request.lags_us))
         if self.header.objective:
             self.good += _within(self.header.objective, ttft, tpot)
 
@@ -183,7 +181,7 @@ class _Tally:
             metrics |= _describe(name, Distribution.of(values), percentiles)
         if self.first_answers:
             metrics |= _describe("first_answer", Distribution.of(self.first_answers), percentiles)
-        return metrics | _describe("itl", Distribution.counted(self.itls), percentiles)
+        return metrics | _describe("itl", self.itls.distribution(), percentiles)
 
     def _peak(self) -> int:
         ends = sorted(self.ends)
@@ -193,7 +191,7 @@ class _Tally:
     def _lag(self) -> float | None:
         if self.header.client != "dayzero" or not self.completed:
             return None
-        lags = Distribution.of(self.ttft_lags), Distribution.counted(self.chunk_lags)
+        lags = Distribution.of(self.ttft_lags), self.chunk_lags.distribution()
         return max(each.percentile(95) for each in lags) / 1e3
 
 

@@ -1,10 +1,11 @@
 """Exact statistics of many values in little memory, without the start-up time of NumPy."""
 
 import math
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress, count
 from operator import sub
 
 
@@ -18,12 +19,6 @@ class Distribution:
     @classmethod
     def of(cls, values: Sequence[float]) -> "Distribution":
         return cls(sorted(values), range(1, len(values) + 1))
-
-    @classmethod
-    def counted(cls, counts: Mapping[int, int]) -> "Distribution":
-        """Whole microseconds repeat, so millions of them stay small when they are counted."""
-        values = sorted(counts)
-        return cls(values, list(accumulate(counts[value] for value in values)))
 
     def __len__(self) -> int:
         return self._ends[-1] if self._ends else 0
@@ -43,3 +38,29 @@ class Distribution:
 
     def _pairs(self) -> Iterable[tuple[float, int]]:
         return zip(self._values, map(sub, self._ends, chain([0], self._ends)), strict=True)
+
+
+class Histogram:
+    """Counts each whole microsecond, so its size depends on the values' range and not on their number."""
+
+    _DENSE = 1_000_000  # a gap of over a second is rare enough to keep by itself
+
+    def __init__(self) -> None:
+        self._counts = array("I", [0])
+        self._long: list[int] = []
+
+    def add(self, values: Collection[int], zeros: int = 0) -> None:
+        counts, top = self._counts, max(values, default=0)
+        if top >= self._DENSE:
+            self._long += (value for value in values if value >= self._DENSE)
+            self.add([value for value in values if value < self._DENSE], zeros)
+            return
+        counts.frombytes(bytes(counts.itemsize * max(0, top + 1 - len(counts))))
+        counts[0] += zeros
+        for value in values:
+            counts[value] += 1
+
+    def distribution(self) -> Distribution:
+        values = chain(compress(count(), self._counts), sorted(self._long))
+        times = chain(filter(None, self._counts), (1 for _ in self._long))
+        return Distribution(array("q", values), array("q", accumulate(times)))

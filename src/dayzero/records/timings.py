@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -21,6 +21,7 @@ from dayzero.errors import DayzeroError
 from dayzero.records.base import FORMAT_VERSION, DamagedRecord
 
 T = TypeVar("T")
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 SUFFIX = ".jsonl.gz"
 MEASURED = f"requests{SUFFIX}"
@@ -52,10 +53,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
 class Request(msgspec.Struct, omit_defaults=True, gc=False):
     index: int
-    start_us: int
+    start_us: _Count
     """What its latencies count from: the time that it was scheduled for, or else sent."""
-    end_us: int
-    sent_us: int | None = None
+    end_us: _Count
+    sent_us: _Count | None = None
     kind: str = ""
     """Its name in a soak's mix."""
     late_us: int = 0
@@ -67,14 +68,18 @@ class Request(msgspec.Struct, omit_defaults=True, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
-    gaps_us: list[int] = []
+    gaps_us: list[_Count] = []
     """For each chunk, the time since the one before; for the first, since `start_us`."""
-    empty: list[int] = []
+    empty: list[_Count] = []
     """The chunks that carried no output."""
     first_answer: int | None = None
     """For chat, the first chunk with content, as opposed to reasoning."""
-    lags_us: dict[int, int] = {}
+    lags_us: dict[_Count, _Count] = {}
     """For the chunks that the client may have seen late, by how much at most."""
+
+    def __post_init__(self) -> None:
+        if max([*self.empty, *self.lags_us], default=-1) >= len(self.gaps_us):
+            raise ValueError("it names a chunk that it lacks")
 
 
 def step_file(folder: Path, number: int) -> Path:
