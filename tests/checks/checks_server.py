@@ -120,7 +120,10 @@ def rendered(said, body):
         calls = [{"id": id_, "function": {"name": name, "arguments": text}} for id_, name, text in said.calls]
         message = {"content": said.content or None, "reasoning_content": said.reasoning, "tool_calls": calls}
         return Raw(
-            200, json.dumps({"choices": [{"message": message, "finish_reason": said.finish}], "usage": usage})
+            200,
+            json.dumps(
+                {"choices": [{"index": 0, "message": message, "finish_reason": said.finish}], "usage": usage}
+            ),
         )
     deltas = [{"role": "assistant"}, *({"reasoning": each} for each in _pieces(said.reasoning))]
     deltas += [{"content": each} for each in _pieces(said.content)]

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from checks.checks_server import Raw
+from checks.checks_server import Raw, text_of
 
 from dayzero.checks.accuracy import scores
 from dayzero.checks.run import prepare_groups
@@ -68,9 +68,18 @@ def test_a_harness_that_fails_is_an_error_with_its_log(run, monkeypatch, tmp_pat
 @pytest.mark.usefixtures("lm_eval")
 def test_the_real_harness_scores_a_local_task(run, server, study_with):
     server.key = "the-servers-key"
-    server.fault = lambda body, right: right.but(content="Paris")
+    refusals = [Raw(503)]
+
+    def answer(body, right):
+        if "Japan" in text_of(body):
+            return refusals.pop() if refusals else right.but(content="", reasoning="Let me think")
+        return right.but(content="Paris")
+
+    server.fault = answer
     settings = TASKS | {"api": "chat", "limit": 4, "threshold": 0.5}
-    result = run("accuracy", {"api_key": server.key}, accuracy=settings)["capitals/exact_match"]
+    results = run("accuracy", {"api_key": server.key}, accuracy=settings)
+    assert (results["capitals/requests"].fault, results["capitals/replies"].status) == ("serving", "error")
+    result = results["capitals/exact_match"]
     assert (result.status, result.detail) == ("fail", "0.2500 ± 0.2500 on 4 samples; threshold 0.5")
 
     server.fault = lambda *_: Raw(500)

@@ -57,7 +57,7 @@ def run(
         try:
             prefix = install(settings.environment, study, say)
             output = _drive(prefix, study, deployment, _job(endpoint, deployment, task), env)
-            rows = list(scores(output, task, settings))
+            rows = [*scores(output, task, settings), *troubles(output["log"], task)]
         except DayzeroError as error:
             output = {"log": error.log if isinstance(error, _Failed) else ""}
             detail = mask_values(str(error), secrets)
@@ -159,6 +159,21 @@ def scores(output: Mapping[str, Any], task: str, settings: Accuracy) -> Iterator
     if not judged:
         detail = f"there is no score {settings.metric}; set accuracy.metric to one of {'; '.join(metrics)}"
         yield CheckResult(group="accuracy", check=task, status="error", detail=detail)
+
+
+def troubles(log: str, task: str) -> Iterator[CheckResult]:
+    """lm-eval retries a failed request and scores an unreadable reply as wrong. It only logs both."""
+    if failed := log.count("API request failed"):
+        detail = f"requests that failed and were sent again: {failed:,}; the evidence has lm-eval's log"
+        yield CheckResult(
+            group="accuracy", check=f"{task}/requests", status="fail", fault="serving", detail=detail
+        )
+    if unread := log.count("Could not parse generations") + log.count("API returned null content"):
+        detail = (
+            f"replies with no readable answer, scored as wrong: {unread:,}; "
+            "for a reasoning model, raise max_gen_toks in accuracy.generation"
+        )
+        yield CheckResult(group="accuracy", check=f"{task}/replies", status="error", detail=detail)
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
