@@ -13,6 +13,10 @@ from dayzero.records.telemetry import Card, Sample
 
 EPOCH = 1_800_000_000.0
 HOST = "secret-host.internal"
+HOSTILE = (
+    "=1+1 <script>document.title='ran'</script><img src=x onerror=alert(1)> </td> $x^2$ \\(y\\) | **bold** "
+    "_it_ `code` [link](http://example.invalid) ![a](b.png) {{ x }} &amp; www.example.invalid 中文"
+)
 
 
 def case(family="short", concurrency=1, lengths=(128, 128), rounds=3, **fields):
@@ -148,7 +152,7 @@ def _all_checks(recorder, name, index, text):
     asked = {"prompt": "一个仓库有240件货物，先发走15%，又入库36件，现在有多少件？"}
     recorder.checks(
         name, "text", check("text", "arithmetic", reply="240", **asked),
-        check("text", "non_latin", "fail", fault="answer", detail=f"expected 北京: {text}", prompt=text, reply=text),
+        check("text", "non_latin", "fail", fault="answer", detail=text, prompt=text, reply=text),
         check("text", "plainer", retest_of="non_latin", prompt="Say 北京.", reply="北京"),
     )  # fmt: skip
     leak = {"status": "fail", "fault": "serving", "detail": "the answer holds the marker '</think>'"}
@@ -161,7 +165,8 @@ def _all_checks(recorder, name, index, text):
     recalls = [
         check(
             "recall", f"{tier}K/{seed}", prompt_tokens=(tier - 8) * 1024, completion_tokens=82,
-            ttft_ms=tier * (160 + 30 * index) + seed, e2e_ms=tier * 400, facts={"tier": tier * 1024, "seed": seed},
+            ttft_ms=tier * (160 + 30 * index) + seed, e2e_ms=tier * 400,
+            facts={"tier": tier * 1024, "seed": seed},
         )
         for tier, seed in ((64, 1), (256, 1), (1024, 1), (1024, 2))
     ]  # fmt: skip
@@ -214,6 +219,7 @@ def full_study(root, names=("vllm", "sglang"), cases=None, cards=8, text="plain 
         for plan in cases:
             for number in range(1, plan.rounds + 1):
                 own = {"metrics": plausible_metrics(plan, speed, dice)}
+                own["metrics"] |= {"e2el_drift_ratio": 0.1 * speed} if plan.kind == "soak" else {}
                 own |= _slo_round(speed, dice) if plan.kind == "slo" else {}
                 recorder.round(name, plan.name, number, windows=_windows(dice) * (plan.kind == "soak"), **own)
         recorder.samples(name, _samples(start.launched_at, recorder.clock, cards, dice, interval))

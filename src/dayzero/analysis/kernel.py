@@ -8,6 +8,7 @@ import shutil
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 
 def _end_with_input(folder: Path) -> None:
@@ -21,10 +22,15 @@ def main() -> None:
     threading.Thread(target=_end_with_input, args=[connection_file.parent], daemon=True).start()
     # The debugger is optional for ipykernel, and importing it would take a third of the start.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
-    from ipykernel.kernelapp import IPKernelApp
+    from ipykernel import iostream, kernelapp
 
+    def publisher(socket: Any, **options: Any) -> iostream.IOPubThread:
+        """Without the TCP port on which a kernel takes the output of processes that it forks."""
+        return iostream.IOPubThread(socket, **options | {"pipe": False})  # type: ignore[no-untyped-call]
+
+    kernelapp.IOPubThread = publisher  # type: ignore[assignment, attr-defined]
     options = ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True", "--colors=nocolor"]
-    IPKernelApp.launch_instance(["-f", str(connection_file), *options])
+    kernelapp.IPKernelApp.launch_instance(["-f", str(connection_file), *options])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,70 @@
+"""The pages as a reader's browser shows them, on a desk, on a phone and on paper."""
+
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from analysis.synthetic_records import HOSTILE
+from playwright.sync_api import sync_playwright
+
+from dayzero.analysis.outline import PAGES
+
+A4_TEXT_WIDTH = 688
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def tab(browser):
+    context = browser.new_context(offline=True)
+    yield context.new_page()
+    context.close()
+
+
+@pytest.mark.parametrize(("width", "medium"), [(1280, "screen"), (360, "screen"), (A4_TEXT_WIDTH, "print")])
+def test_every_page_fits_and_loads_from_its_own_folder(built, tab, width, medium):
+    fetched, complaints = [], []
+    tab.on("request", lambda request: fetched.append(request.url))
+    tab.on("console", lambda message: complaints.append(message.text))
+    tab.set_viewport_size({"width": width, "height": 800})
+    tab.emulate_media(media=medium)
+    for page in PAGES:
+        tab.goto((built.folder / page.file).as_uri())
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width, page.file
+        images = tab.evaluate("[...document.images].map(each => [each.naturalWidth, each.width, each.alt])")
+        assert images and all(loaded and shown >= 320 and alt for loaded, shown, alt in images), page.file
+        if width != 360:
+            cut = (
+                "[...document.querySelectorAll('.scroll')].filter(e => e.scrollWidth > e.clientWidth).length"
+            )
+            assert tab.evaluate(cut) == 0, page.file
+        assert "show(" not in tab.inner_text("main")
+    assert all(url.startswith(built.folder.as_uri()) for url in fetched)
+    assert complaints == []
+
+
+def test_findings_come_first_and_every_link_leads_somewhere(built, tab):
+    tab.goto((built.folder / "index.html").as_uri())
+    headings = tab.locator("h2").all_inner_texts()
+    assert (headings[0], headings[-1]) == ("Findings", "Method")
+    assert tab.get_by_text("This run is complete").bounding_box()["y"] < 720
+    for page in PAGES:
+        tab.locator("header").get_by_text(page.title).click()
+        tab.wait_for_url(f"**/{page.file}")
+        for link in map(urlsplit, tab.evaluate("[...document.links].map(each => each.href)")):
+            assert Path(unquote(link.path)).is_file()
+            assert not link.fragment or tab.locator(f'[id="{unquote(link.fragment)}"]').count() == 1
+
+
+def test_a_reply_is_shown_as_it_was_written(built, tab):
+    tab.goto((built.folder / "correctness.html").as_uri())
+    assert HOSTILE in tab.locator("td").all_inner_texts()
+    assert HOSTILE in tab.title()
+    assert tab.locator("script, main a[href^=http], img:not([src^='figures/'])").count() == 0
