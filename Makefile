@@ -40,6 +40,6 @@ $(READY): pyproject.toml envs/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dayzero needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint envs/constraints.txt uv
-	$(UV) pip install --quiet --python $(BIN)/python --constraint envs/constraints.txt --editable '.[dev]' \
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint envs/constraints.txt --editable '.[dev]' \
 		|| $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt --editable '.[dev]'
 	touch $@

@@ -1,1 +1,5 @@
 include: "workflow/Snakefile"
+
+
+# An included file cannot set this.
+workflow.default_target = "report"

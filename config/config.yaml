@@ -18,6 +18,12 @@ cases:
     output_tokens: 8
     requests: {1: 2}
 
+# A model this small gets many answers wrong; the report tells those apart from faults of serving.
+checks: [text, errors, recall, agreement]
+check_sampling: {max_tokens: 48}
+recall: {tiers: [512]}
+agreement: {max_tokens: 16}
+
 deployments:
   q8_0:
     engine: llama.cpp
@@ -25,6 +31,7 @@ deployments:
     command: |
       llama-server --model $MODEL --alias SmolLM2-135M-Instruct --host $HOST --port $PORT \
         --ctx-size 8192 --parallel 4 --threads 2 --no-cache-prompt --cache-ram 0 --metrics
+    context: 2048  # the four slots share --ctx-size
   f32:
     extends: q8_0
     model: {gguf: F32}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import psutil
 import yaml
+
+from dayzero.files import write_atomic
 
 ROOT = Path(__file__).parents[1]
 ENGINE = Path(__file__).with_name("scripted_engine.py")
@@ -49,7 +52,7 @@ class Workbench:
         } | keys
 
     def spawn(self, *argv, **options):
-        (self.folder / "study.yaml").write_text(yaml.safe_dump(self.study, sort_keys=False))
+        write_atomic(self.folder / "study.yaml", yaml.safe_dump(self.study, sort_keys=False))
         return subprocess.Popen(
             [sys.executable, "-m", *argv],
             cwd=self.folder,
@@ -80,7 +83,7 @@ class Workbench:
 
     def events(self, *kinds):
         path = self.folder / "events.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        lines = re.findall(r"\{[^{}]*\}", path.read_text()) if path.exists() else []  # a full disk cuts lines
         return [event for event in map(json.loads, lines) if event["event"] in kinds]
 
     def starts(self):

@@ -29,7 +29,8 @@ def write_atomic(path: Path, data: str | bytes) -> None:
 def locked(path: Path) -> Iterator[None]:
     """Wait for an exclusive lock on a file, which is created, or on an existing folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDONLY | os.O_CREAT, 0o644)
+    # NFS locks a file only when it is open for writing.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o644)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

@@ -1,0 +1,208 @@
+"""Injects faults into real runs, and checks after each what must always hold."""
+
+import csv
+import io
+import json
+import os
+import random
+import shutil
+import signal
+import statistics
+import subprocess
+import time
+from contextlib import ExitStack, closing, suppress
+
+import psutil
+from provenance.scripted_hub import ScriptedHub, small_model
+from workbench import Workbench, until
+
+from dayzero.analysis.summary import summary_csv
+from dayzero.records.layout import Results
+
+ROUNDS = 4
+
+
+class BadDay:
+    """One study of two deployments. Each fault strikes a run that has rounds left, and the next run must
+    complete the study. A fault's method returns whether it found something to strike."""
+
+    def __init__(self, folder, seed, target="measure"):
+        self.random, self.target = random.Random(seed), target
+        self._exit = ExitStack()
+        self.hub = self._exit.enter_context(ScriptedHub())
+        self.hub.commit(small_model())
+        folder.mkdir(parents=True)
+        mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", folder]
+        self.can_fill_disk = subprocess.run(mount, capture_output=True).returncode == 0
+        if self.can_fill_disk:
+            self._exit.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        self.bench = self._workbench(folder / "study", model=self.hub.model())
+        self.run = None
+        self.finished = {}
+
+    def close(self):
+        self._exit.close()
+
+    def _workbench(self, folder, **keys):
+        bench = Workbench(folder, ("a", "b"), rounds=ROUNDS // 2, **keys)
+        bench.study["timeouts"] |= {"idle": 3, "start": 30}
+        return self._exit.enter_context(closing(bench))
+
+    def suffer(self, fault):
+        """Returns whether the fault struck."""
+        self._leave_work()
+        self.finished = self._accepted()
+        struck = getattr(self, fault)()
+        self._remember()
+        self.run.communicate(timeout=300)
+        until(lambda: not self.bench.alive(), 60)
+        (self.bench.folder / "ballast").unlink(missing_ok=True)
+        self.hub.cut_after = None
+        self._check()
+        self.bench.run(self.target)
+        self._check()
+        assert len(self.bench.rounds()) == ROUNDS
+        assert self._accepted().items() >= self.finished.items(), "a finished round was lost or altered"
+        assert not self.bench.alive()
+        return struck
+
+    def _leave_work(self):
+        for file in self.random.sample(sorted(self._accepted()), min(len(self._accepted()), 2)):
+            file.unlink()
+
+    def _accepted(self):
+        found = {}
+        for file in self.bench.results.glob("*/*/round*.json"):
+            with suppress(FileNotFoundError):
+                found[file] = file.read_bytes()
+        return found
+
+    def _remember(self):
+        self.finished = self._accepted() | self.finished
+
+    def _check(self):
+        """The table holds exactly the rounds on disk, and each of those is whole and valid."""
+        self._remember()
+        if not (self.bench.results / "manifest.json").exists():
+            return
+        table = csv.DictReader(io.StringIO(summary_csv(Results(self.bench.results))))
+        rows = {row["deployment"]: row for row in table if row["metric"] == "output_throughput"}
+        for name in "ab":
+            rounds = [json.loads(data) for file, data in self._accepted().items() if file.parts[-3] == name]
+            assert all(
+                each["valid"] and each["total_output_tokens"] == 8 and not each["failed"] for each in rounds
+            )
+            assert int(rows.get(name, {}).get("rounds", 0)) == len(rounds)
+            if rounds:
+                assert float(rows[name]["median"]) == statistics.median(
+                    each["output_throughput"] for each in rounds
+                )
+
+    def _start(self):
+        self.run = self.bench.start(self.target)
+
+    def _at_some_moment(self, marker, within):
+        """Start a run, and give the processes that have the marker, some time after the first appears."""
+        self._start()
+        until(lambda: self.bench.alive(marker) or self.run.poll() is not None)
+        time.sleep(self.random.uniform(0, within))
+        return self.bench.alive(marker)
+
+    def _signal(self, marker, within, sign=signal.SIGKILL, pick=lambda found: found):
+        with suppress(psutil.NoSuchProcess, IndexError):
+            self.random.choice(pick(self._at_some_moment(marker, within))).send_signal(sign)
+            return True
+        return False
+
+    @staticmethod
+    def _engines(found, *, workers):
+        """A worker is a fork of the engine that has left its session."""
+        python = [each for each in found if "python" in each.name()]
+        return [each for each in python if (not psutil.pid_exists(os.getsid(each.pid))) == workers]
+
+    def kill_snakemake(self):
+        return self._signal("-m snakemake", 6)
+
+    def kill_job(self):
+        return self._signal("dayzero.pipeline.job", 5)
+
+    def kill_supervisor(self):
+        return self._signal("dayzero.serving.supervisor", 3)
+
+    def kill_keeper(self):
+        return self._signal("dayzero.serving.keeper", 1.5)
+
+    def kill_server(self):
+        return self._signal("scripted_engine", 1, pick=lambda found: self._engines(found, workers=False))
+
+    def kill_worker(self):
+        self.bench.study["timeouts"]["start"] = 8
+        return self._signal("scripted_engine", 1, pick=lambda found: self._engines(found, workers=True))
+
+    def hang_server(self):
+        self.bench.study["timeouts"]["start"] = 8
+        return self._signal(
+            "scripted_engine", 1, signal.SIGSTOP, lambda found: self._engines(found, workers=False)
+        )
+
+    def fill_disk(self):
+        if not (self._at_some_moment("-m snakemake", 5) and self.can_fill_disk):
+            return False
+        with suppress(OSError), (self.bench.folder / "ballast").open("wb", buffering=0) as ballast:
+            while True:
+                ballast.write(bytes(4096))
+        return True
+
+    def cut_download(self):
+        shutil.rmtree(self.bench.folder / "cache", ignore_errors=True)
+        self.hub.cut_after, before = self.random.randrange(15_000), len(self.hub.requests)
+        self._start()
+        until(lambda: any(getattr(each, "was_cut", False) for each in self.hub.requests[before:]))
+        if self.random.random() < 0.5:
+            self.run.kill()
+        return True
+
+    def truncate_record(self):
+        kind = self.random.choice(
+            ["round*.json", "attempt.json", "*.last", "manifest.json", "start.json", "*.jsonl"]
+        )
+        # One damaged copy of a round can be mended from the other; losing both is a second fault.
+        whole = all(map(_is_json, self.bench.results.rglob("attempt.json")))
+        files = sorted(self.bench.results.rglob(kind)) if whole or kind != "round*.json" else []
+        if files:
+            file = self.random.choice(files)
+            os.truncate(file, self.random.randrange(max(file.stat().st_size - 2, 1)))
+        self._start()
+        return bool(files)
+
+    def second_run_here(self):
+        self._at_some_moment("dayzero.pipeline.job", 1)
+        self.bench.start(self.target).communicate()
+        return True
+
+    def second_run_elsewhere(self):
+        other = self._workbench(self.bench.folder.with_name(f"other {self.random.getrandbits(32)}"))
+        other.env["DAYZERO_HOST_LOCK"] = self.bench.env["DAYZERO_HOST_LOCK"]
+        other.study["rounds"], began = 1, time.time()
+        second = other.start()
+        self._start()
+        other.finish(second)
+        self.run.wait(120)
+        events = [each for bench in (self.bench, other) for each in bench.events("start", "stop")]
+        order = [
+            each["event"] for each in sorted(events, key=lambda each: each["time"]) if each["time"] > began
+        ]
+        assert order == ["start", "stop"] * (len(order) // 2), "two servers were up together"
+        return True
+
+
+def _is_json(file):
+    with suppress(ValueError):
+        return bool(json.loads(file.read_bytes()))
+    return False
+
+
+FAULTS = [
+    "kill_snakemake", "kill_job", "kill_supervisor", "kill_keeper", "kill_server", "kill_worker", "hang_server",
+    "fill_disk", "cut_download", "truncate_record", "second_run_here", "second_run_elsewhere",
+]  # fmt: skip

@@ -1,0 +1,15 @@
+"""A quick subset of benchmarks/faults.py."""
+
+from contextlib import closing
+
+import pytest
+from bad_day import BadDay
+
+
+@pytest.mark.parametrize("faults", [("kill_supervisor", "truncate_record"), ("cut_download", "fill_disk")])
+def test_the_same_command_completes_the_study_after_a_fault(tmp_path, faults):
+    with closing(BadDay(tmp_path / "day", seed=1)) as day:
+        struck = [day.suffer(fault) for fault in faults]
+        assert len(day.bench.rounds()) == 4
+    if not any(struck):
+        pytest.skip("no fault found anything to strike")
