@@ -162,3 +162,14 @@ def test_legends_and_titles_cover_nothing_and_fit(tmp_path):
                 box = part.get_window_extent()
                 assert not box.overlaps(axes), chart.name
                 assert box.x0 >= 0 and box.x1 <= figure.bbox.x1, chart.name
+
+
+def test_many_families_keep_their_tables_when_they_lose_their_figures(tmp_path):
+    cases = [case(f"family{number}", rounds=1) for number in range(20)]
+    study = Recorder(tmp_path, deployment("a", cases))
+    for each in cases:
+        study.rounds("a", each.name, output_throughput=[5])
+    blocks = article_blocks(study.results)
+    assert Paragraph("Of these 20 families, 4 are shown in tables only.") in blocks
+    assert sum(isinstance(block, Table) and "medians" in block.caption for block in blocks) == 20
+    assert sum(chart.name.startswith("family") for chart in charts_of(study.results)) == 16

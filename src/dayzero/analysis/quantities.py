@@ -56,7 +56,7 @@ THROUGHPUT = Quantity("output_throughput", "Output throughput", "tok/s", 1, high
 REQUEST_RATE = Quantity("request_throughput", "Request throughput", "req/s", 2, higher_is_better=True)
 ENERGY = Quantity("joules_per_output_token", "Energy per output token", "J", 3)
 CACHED = Quantity("cached_ratio", "Cached prompt", "%", 1, divisor=0.01)
-SLO_RATE = Quantity("slo_max_rate", "Highest rate within the SLO", "req/s", 2, higher_is_better=True)
+SLO_RATE = Quantity("slo_max_rate", "SLO capacity", "req/s", 2, higher_is_better=True)
 GOODPUT = Quantity("request_goodput", "Goodput", "req/s", 2, higher_is_better=True)
 
 _LATENCIES = {"ttft": ("TTFT", 1), "tpot": ("TPOT", 2), "itl": ("ITL", 2), "e2el": ("E2E", 1)}

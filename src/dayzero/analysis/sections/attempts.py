@@ -20,7 +20,7 @@ def failed_rounds(study: StudyResults) -> list[Block]:
         for number, outcome in case.rounds.items()
         for cells in _set_aside(outcome)
     ]
-    intro = "None of these enters a median or a figure. A retry never removes one from the record."
+    intro = "None of these enters a median. A retry never removes one from the record."
     return section("Attempts that do not count", _table("Round", rows), intro=intro)
 
 

@@ -66,14 +66,19 @@ def _qualified(result: CheckResult) -> str:
 def fault_findings(study: StudyResults) -> Iterator[Point]:
     """Deployments of one engine tend to share their faults, and then share a finding."""
     faulty = grouped((row for row in rows_of(study) if outcome(row[1]) == FAULT), lambda row: row[0])
-    lists = {
-        name: tuple(f"{_qualified(result)}: {brief(result.detail, 160)}" for _, result in rows)
-        for name, rows in faulty.items()
-    }
-    for found, names in grouped(lists, lists.__getitem__).items():
-        more = f"; and {len(found) - 3} more" if found[3:] else ""
-        lead = f"{count(len(found), FAULT)} on {study.naming(names)}."
-        yield Point(lead, f"{'; '.join(found[:3])}{more}.", "bad")
+    lists = {name: _causes([result for _, result in rows]) for name, rows in faulty.items()}
+    for (number, text), names in grouped(faulty, lambda name: (len(faulty[name]), lists[name])).items():
+        yield Point(f"{count(number, FAULT)} on {study.naming(names)}.", text, "bad")
+
+
+def _causes(results: Sequence[CheckResult]) -> str:
+    """One broken parser fails many checks, so each cause is said once."""
+    causes = [
+        f"{listing(map(_qualified, same), 2)}: {cause}."
+        for cause, same in grouped(results, lambda result: brief(result.detail, 200)).items()
+    ]
+    more = [f"The table of serving faults has {count(len(causes) - 3, 'more cause')}."] * bool(causes[3:])
+    return " ".join(causes[:3] + more)
 
 
 def check_findings(study: StudyResults) -> Iterator[Point]:

@@ -20,28 +20,52 @@ from dayzero.analysis.sentences import scaling
 from dayzero.analysis.wording import NONE
 
 _POWER = Quantity("mean_total_power_w", "Mean power of all cards", "W", 0)
+_MAX_SWEEPS_DRAWN, _MAX_SINGLES_DRAWN = 64, 16
+
+
+def _stems(measured: Sequence[Family]) -> list[str | None]:
+    """How each family's figure files begin; None where it gets none.
+
+    A chart takes a fifth of a second, and hundreds of them tell a reader less than the tables do.
+    """
+    sweeps = [family for family in measured if family.is_sweep][:_MAX_SWEEPS_DRAWN]
+    singles = [family for family in measured if not family.is_sweep][:_MAX_SINGLES_DRAWN]
+    drawn = {id(family) for family in (*sweeps, *singles)}
+    return [
+        file_name("family", n, each.name) if id(each) in drawn else None for n, each in enumerate(measured, 1)
+    ]
 
 
 def by_family(study: StudyResults) -> list[Block]:
-    numbered = enumerate(families(study, *MATRIX_KINDS), 1)
-    return [block for number, family in numbered for block in _family(study, family, number)]
+    measured = families(study, *MATRIX_KINDS)
+    stems = _stems(measured)
+    blocks: list[Block] = []
+    if undrawn := stems.count(None):
+        blocks.append(Paragraph(f"Of these {len(stems)} families, {undrawn} are shown in tables only."))
+    for family, stem in zip(measured, stems, strict=True):
+        blocks += _family(study, family, stem)
+    return blocks
 
 
-def _family(study: StudyResults, family: Family, number: int) -> list[Block]:
-    gain, *costs = quantities = headline(family.cases)
-    if any(case.plan.settings.get("shared_prefix") for case in family.cases):
-        quantities = [*quantities, CACHED]
-    stem = file_name("family", number, family.name)
+def _figure(study: StudyResults, family: Family, stem: str) -> Figure:
+    gain, *costs = headline(family.cases)
     charts = [chart for each in (gain, *costs[:2]) for chart in against_load(study, family, each, stem)]
     trade_off = frontier(study, family, gain, costs[-1], stem)
     caption = BARS_NOTE + " On the frontier, up and to the left is better." * bool(trade_off)
+    return Figure(caption, charts + trade_off)
+
+
+def _family(study: StudyResults, family: Family, stem: str | None) -> list[Block]:
+    quantities = headline(family.cases)
+    if any(case.plan.settings.get("shared_prefix") for case in family.cases):
+        quantities.append(CACHED)
     cases = [case for own in family.by_deployment().values() for case in own]
     load = Column("Rate (req/s)" if family.by_rate else "Concurrency", "number")
     loads = [f"{family.load(case):g}" if family.load(case) else NONE for case in cases]
     return section(
         family.title,
         Paragraph(scaling(family)),
-        Figure(caption, charts + trade_off),
+        _figure(study, family, stem) if stem else None,
         _medians(study, f"{family.name}: medians of the rounds", cases, quantities, load, loads),
         _ranges(study, family, cases, quantities),
         _further(study, family, cases, quantities),
@@ -118,11 +142,9 @@ def by_shape(study: StudyResults) -> list[Block]:
 
 
 def energy(study: StudyResults) -> list[Block]:
-    charts = [
-        chart
-        for number, family in enumerate(families(study, *MATRIX_KINDS), 1)
-        for chart in against_load(study, family, ENERGY, file_name("family", number, family.name))
-    ]
+    measured = families(study, *MATRIX_KINDS)
+    drawn = ((family, stem) for family, stem in zip(measured, _stems(measured), strict=True) if stem)
+    charts = [chart for family, stem in drawn for chart in against_load(study, family, ENERGY, stem)]
     cases = [case for case in study.cases if ENERGY.metric in case.stats]
     tables = side_by_side(study, "Energy and power", cases, [ENERGY, _POWER])
     intro = (
