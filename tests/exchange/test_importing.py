@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import statistics
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -187,6 +189,15 @@ def test_a_refused_first_import_makes_no_folder(put, results):
     assert not results.folder.parent.exists()
     with pytest.raises(DayzeroError, match="cannot name a folder"):
         study_results("../elsewhere")
+
+
+def test_the_command_writes_a_summary_and_a_report(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps(RUN))
+    subprocess.run(
+        [sys.executable, "-m", "dayzero", "import", "run.json", "--study", "old"], cwd=tmp_path, check=True
+    )
+    assert "vllm,in32-out3-c2,output_throughput,4.5," in (tmp_path / "results/old/summary.csv").read_text()
+    assert "unverified" in (tmp_path / "reports/old/index.html").read_text().lower()
 
 
 def test_a_huge_file_is_refused_unread(tmp_path, results):

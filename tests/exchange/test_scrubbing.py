@@ -32,6 +32,7 @@ def scrub(monkeypatch):
             "Pool(host='wopr', port=80): wopr is down",
             "Pool(host='redacted-host-1', port=80): redacted-host-1 is down",
         ),
+        ("--decoder-hosts d01x d02x --n 2", "--decoder-hosts redacted-host-1 redacted-host-2 --n 2"),
         ("via pod-1.team.svc.cluster.local", "via redacted-host-1"),
         (
             "https://me:pa55word@mirror.acme.net/x",
@@ -60,12 +61,13 @@ ORDINARY = (
     "the root cause: the server ran the test on gpu 1 of 8 at 141.7 tok/s, 12:30:45, p95 on an H100; "
     "POST /v1/chat/completions and /health; </think> 3/4 and/or 输入/输出/缓存 std::vector x[::2] "
     "nvidia-curand==10.3.9.90 0.0.0.dev0 6.8.0-1015-aws --max-num-batched-tokens 8192 --api-key $KEY "
+    "PIN_HOST=1 #/definitions/a /health/ready "
     "$MODEL/config.json /dev/shm vllm/vllm-openai@sha256:1234 https://huggingface.co/org/model"
 )
 
 
 @pytest.mark.parametrize(
-    "name", ["root", "server", "gpu", "1", "8192", "a", "test", "vllm", "H100", "localhost"]
+    "name", ["root", "server", "gpu", "8", "8192", "a", "test", "vllm", "H100", "localhost"]
 )
 def test_a_common_name_garbles_nothing(scrub, name):
     assert scrub(ORDINARY, host=name, user=name) == ORDINARY

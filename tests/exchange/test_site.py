@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from exchange.private_study import PRIVATE, REPLY, write_study
@@ -169,6 +170,13 @@ def test_an_added_or_missing_file_fails(site, problems, name, said):
     assert name in problems()
     sites.seal_site(site, "demo")
     assert said in problems()
+
+
+def test_the_command_exits_with_1_and_names_the_figure(site):
+    alter(site / ATTEMPT / "requests.jsonl.gz", '"output_tokens":')
+    done = subprocess.run([sys.executable, "-m", "dayzero", "audit", site], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"FAIL {ATTEMPT}: total_output_tokens is 12, but 13" in done.stdout
 
 
 def test_an_audit_runs_nothing_and_follows_no_link(site, problems, tmp_path):

@@ -12,7 +12,7 @@ from dayzero.exchange.sides import Medians, Served, Side
 
 _LATENCY_STATISTICS = ("p95", "p99", "median", "mean")
 _HIGHER_IS_BETTER = ("throughput", "goodput", "slo_max_rate", "completed")
-_LOWER_IS_BETTER = ("_ms", "duration", "failed", "joules", "energy")
+_LOWER_IS_BETTER = ("_ms", "duration", "fail", "joules", "energy")
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,8 @@ def _pair(
         if not any(fnmatchcase(case, pattern) for pattern in patterns):
             continue
         new = after.cases.get(case)
-        if not old.stats:
-            notes.append(f"{case}: the baseline has no valid round")
+        if old.missing_rounds:
+            notes.append(f"{case}: the baseline lacks {count(old.missing_rounds, 'valid round')}")
         if new is None or not new.stats:
             gaps += [f"{case}: the candidate has no valid round of it"] if old.stats or new else []
         elif unlike := [key for key in old.load if new.load.get(key, old.load[key]) != old.load[key]]:
@@ -164,6 +164,7 @@ def _headline(old: Medians, new: Medians) -> Iterator[str]:
         yield "slo_max_rate"
         return
     yield "output_throughput" if "output_throughput" in old.stats else "request_throughput"
+    yield "failure_ratio"  # a soak counts its failures, and stays valid
     for quantity in "ttft", "tpot", "e2el":
         known = [key for name in _LATENCY_STATISTICS if (key := f"{name}_{quantity}_ms") in old.stats]
         yield from ([key for key in known if key in new.stats] or known)[:1]

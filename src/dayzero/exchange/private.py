@@ -39,6 +39,7 @@ _HOSTS = [
         r"(?<![\w.-])((?=\S{0,60}[\d-])(?:[a-z0-9-]++\.)+(?:internal|local|lan|corp|svc))(?![\w.-])", re.A
     ),
 ]
+_HOST_LIST = re.compile(rf"--[a-z-]{{0,40}}(?:hosts|nodelist)((?:[= ,]+{_NAME})+)", re.A)
 _IPV4 = re.compile(r"(?<![\w.+-])(?<!==)(?<![<>~]=)(?<!ersion )\d{1,3}(?:\.\d{1,3}){3}(?!\w|\.\w)", re.A)
 _IPV6 = re.compile(r"(?<![\w:])[0-9a-f]{4}(?::[0-9a-f]{0,4}){2,7}(?![\w:])", re.I | re.A)
 _ODD_PATH = re.compile(r"/[^/]+/?|/.* .*")  # any other path is known by its shape
@@ -160,7 +161,9 @@ def _from_field(private: Private, place: Place, text: str) -> None:
 def _from_text(private: Private, text: str) -> None:
     for secret in sorted({*secrets_in(text), *_LISTED_KEY.findall(text)}):
         private.add("secret", secret)
-    for host in (host for pattern in _HOSTS for host in pattern.findall(text)):
+    hosts = [host for pattern in _HOSTS for host in pattern.findall(text)]
+    hosts += [host for listed in _HOST_LIST.findall(text) for host in re.findall(_NAME, listed)]
+    for host in (host for host in hosts if not host.isdigit()):
         private.add("host", host)
         if re.match(
             r"[^.]*\d", host

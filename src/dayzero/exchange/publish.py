@@ -93,7 +93,7 @@ def _require_public_names(results: Results, scrubber: Scrubber) -> None:
             *(name for case in each.cases for name in (case.name, case.family)),
         ]
     for name in dict.fromkeys(names):
-        if leak := scrubber.leak(name):
+        if leak := scrubber.leak(name) or (scrubber.text(name) != name and name):
             raise DayzeroError(
                 f"nothing was published, because the name {name} holds the private value {leak}, and a "
                 "site's folders bear such names; rename it in the study, or pass the value to --keep"

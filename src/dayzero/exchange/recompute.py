@@ -74,6 +74,8 @@ def _check(
     except (DamagedRecord, FileNotFoundError) as error:
         # A failed attempt enters no table, and may have lost its raw data to whatever made it fail.
         found.problems += [str(error)] if accepted else []
+    except (ArithmeticError, LookupError, ValueError) as error:
+        found.problems.append(f"{folder}: its raw records make no sense ({error})")
     else:
         if differences:
             more = f", and {len(differences) - 1} more figures differ" if differences[1:] else ""

@@ -13,12 +13,13 @@ SECRET = "redacted-secret"
 
 # An escape such as \n or a terminal's colour code ends in a letter, and still starts a word.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\[\dm)|(?<=[\[;]\d\dm))"
-_PATH_START = r"(?:(?<![A-Za-z0-9_./<})+*\]-])|(?<=\\[nrt])|(?<=-[IL])|(?<=:-)|(?<=file://))"
+_PATH_START = r"(?:(?<![A-Za-z0-9_./<})+*#\]-])|(?<=\\[nrt])|(?<=-[IL])|(?<=:-)|(?<=://))"
 _PATH_REST = r"[^\s'\"`<>|;:,(){}\[\]\\，。；）]*"
 _PUBLIC_PATH = re.compile(
-    r"/(?:usr(?!/home)|s?bin|lib(?:64)?|dev|proc|sys|etc|api|v\d+|opt/(?:conda|venv|nvidia|rocm))(?:/.*)?|/[^/]*/?"
+    r"/(?:usr(?!/home)|s?bin|lib(?:64)?|dev|proc|sys|etc|opt/(?:conda|venv|nvidia|rocm))(?:/.*)?"
+    r"|/(?:api|v\d+|health\w*|metrics)/.*|/[^/]*/?"  # routes
 )
-_KEPT_NAME = re.compile(r"(?!tmp)[^.].*\.[a-z]\w{0,11}(?:\.\d+)*|[A-Z][\w.]*(?:-[\w.]+)*-[\w.]*\d[\w.-]*")
+_KEPT_NAME = re.compile(r"(?!tmp)[^.].*\.[a-z]\w{0,11}(?:\.\d+)*|(?=.*-.*\d)[A-Z][\w.-]*")
 _NAMED_AS = r"(?i:host(?:name)?s?|addr(?:ess)?|_ip|user(?:name)?|logname|namespace|context)"
 _SHAPES = {
     "email": re.compile(r"(?a)(?<![\w.+-])(?!redacted)[\w.+-]{1,64}@[a-z][a-z0-9.-]*\.[a-z]{2,}\b", re.I),
@@ -57,7 +58,7 @@ class Scrubber:
         self._known_paths = re.compile(_any_of(map(self._pattern, paths)))
         self._paths = re.compile(
             rf"(?P<known>{self._known_paths.pattern}){_PATH_REST}"
-            r"""|(?<=['"])/[^'"\n:]*?\S [^-/'"\n:]+/[^'"\n:]*(?=['"])"""  # quoted, with a space in it
+            r"""|(?<=['"])/(?=[^'"\n:]{0,300}['"])[^'" ]+ [^-/'"]+/[^'"]*"""  # quoted, with a space in it
             rf"|{_PATH_START}(?:~[\w.-]*|\$HOME|\$\{{HOME\}}|\.\.)?/(?=[A-Za-z0-9._]){_PATH_REST}"
             rf"|/(?:home|Users)/{_PATH_REST}"
         )
@@ -137,7 +138,7 @@ class Scrubber:
             return head + space + (rest and self._text(rest, prose))
         folder, _, name = path.rpartition("/")
         # The name of a file or of a model says what ran, and not where.
-        if folder and path != match["known"] and _KEPT_NAME.fullmatch(name):
+        if folder and path != match["known"] and len(name) < 100 and _KEPT_NAME.fullmatch(name):
             return f"/{self.label('path', folder)}/{name}{match[0][len(path) :]}"
         return f"/{self.label('path', path.rstrip('/'))}{match[0][len(path) :]}"
 
