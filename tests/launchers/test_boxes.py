@@ -1,0 +1,223 @@
+"""Arguments, manifests and statuses: all of containers and Pods that needs no service."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dayzero.errors import DayzeroError
+from dayzero.pipeline import slurm
+from dayzero.provenance.prepared import Prepared
+from dayzero.records.provenance import HashedFile, Provenance, Weights
+from dayzero.serving.launchers.base import Launch
+from dayzero.serving.launchers.box import as_helper, box_for
+from dayzero.serving.launchers.container_arguments import run_arguments
+from dayzero.serving.launchers.kubernetes_manifests import merged, pod_for, secret_for
+from dayzero.serving.launchers.kubernetes_status import failure
+from dayzero.serving.preparation import weights_elsewhere
+from dayzero.study.reader import read_study
+
+KEY = "s3cret-of-the-test"
+CLUSTER = {"claim": "weights"}
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    def read(name="a", **keys):
+        own = {"engine": "vllm", "image": "engine", "command": "serve $MODEL", "model": {"path": "m"}} | keys
+        cases = {"c": {"input_tokens": 8, "output_tokens": 8, "requests": {1: 1}}}
+        study = {"study": "demo", "cases": cases, "deployments": {name: own}}
+        (tmp_path / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+        return read_study(tmp_path / "study.yaml").deployments[name]
+
+    return read
+
+
+def box(deployment, process="server", environ=None, **prepared):
+    prepared = Prepared(**{"models": {"model": Path("/weights/m")}} | prepared)
+    launch = Launch("demo", deployment, process, "20260101T000000Z-abcdef", prepared, Path())
+    return box_for(launch, "owner", "0.0.0.0", 8000, environ or {})
+
+
+def options(deployment, **prepared):
+    return [" ".join(words) for words in run_arguments(box(deployment, **prepared), deployment, None)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"expect": {"accelerator": "nvidia"}}, ["--gpus all"]),
+        ({"devices": [2, 3]}, ['--gpus "device=2,3"']),
+        ({"devices": [2], "container": {"runtime": "podman"}}, ["--device nvidia.com/gpu=2"]),
+        ({"devices": [], "expect": {"count": 8}}, []),
+        (
+            {"devices": [8], "expect": {"accelerator": "ascend"}},
+            [f"--device /dev/{name}" for name in ("davinci8", "davinci_manager", "devmm_svm", "hisi_hdc")],
+        ),
+    ],
+)
+def test_a_container_gets_only_its_cards(deployment, keys, expected, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    found = options(deployment(**{"container": {"runtime": "docker"}} | keys))
+    assert [option for option in found if option.startswith(("--gpus", "--device"))] == expected
+
+
+def test_ports_are_published_on_loopback_unless_the_study_says_otherwise(deployment):
+    assert "--publish 127.0.0.1:8000:8000" in options(deployment())
+    assert "--publish [::]:8000:8000" in options(deployment(container={"publish": "::"}))
+
+
+def test_a_model_that_is_a_file_is_mounted_without_its_neighbours(deployment):
+    shards = [HashedFile(path=f"m-0000{n}-of-00002.gguf", size=1, sha256="") for n in (1, 2)]
+    record = Provenance(models={"model": Weights(source="m", digest="", files=shards)})
+    models = {"model": Path("/home/me", shards[0].path), "draft": Path("/data/draft")}
+    found = options(deployment(), record=record, models=models)
+    assert [option for option in found if option.startswith("--volume")] == [
+        *(f"--volume /home/me/{shard.path}:/model/{shard.path}:ro" for shard in shards),
+        "--volume /data/draft:/model-draft:ro",
+    ]
+    assert {f"--env MODEL=/model/{shards[0].path}", "--env DRAFT_MODEL=/model-draft"} <= set(found)
+
+
+def test_no_key_is_in_arguments_or_a_pod(deployment):
+    keyed = deployment(command=f"serve --api-key {KEY}", env={"HF_TOKEN": KEY}, kubernetes=CLUSTER)
+    assert KEY not in json.dumps([options(keyed), pod_for(box(keyed), keyed, None)])
+    assert KEY in json.dumps(secret_for(box(keyed)))
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_env_expands_variables_and_runs_nothing(deployment, shell):
+    env = {
+        "A": "it's `id` $(id) \"\\\n$$5 $",
+        "B": "/x:${IMAGE}:$UNKNOWN",
+        "C": "$MINE$LD_LIBRARY_PATH",
+        "D": "",
+    }
+    ours = {"MINE": "a 'b'", "IMAGE": "host's", "LD_LIBRARY_PATH": "/host"}
+    script = (
+        box(deployment(env=env), environ=ours).private["DAYZERO_ENV"] + '\nprintf "%s|" "$A" "$B" "$C" "$D"'
+    )
+    printed = subprocess.check_output(
+        [shell, "-c", script], env={"IMAGE": "i", "PATH": os.defpath}, text=True
+    )
+    assert printed == "it's `id` $(id) \"\\\n$5 $|/x:i:$UNKNOWN|a 'b'$LD_LIBRARY_PATH||"
+
+
+def test_a_pod_has_its_requests_claim_budget_and_deadline(deployment):
+    settings = CLUSTER | {"requests": {"cpu": 64, "memory": "768Gi"}, "limits": {"memory": "1536Gi"}}
+    served = deployment(kubernetes=settings, expect={"count": 8}, timeouts={"start": "25m", "deadline": "2h"})
+    spec = pod_for(box(served), served, "node-1")["spec"]
+    [container] = spec["containers"]
+    assert container["resources"] == {
+        "requests": {"nvidia.com/gpu": "8", "cpu": "64", "memory": "768Gi"},
+        "limits": {"nvidia.com/gpu": "8", "memory": "1536Gi"},
+    }
+    assert container["startupProbe"]["periodSeconds"] * container["startupProbe"]["failureThreshold"] == 1500
+    assert {"name": "weights", "mountPath": "/model", "subPath": "m", "readOnly": True} in container[
+        "volumeMounts"
+    ]
+    assert (spec["activeDeadlineSeconds"], spec["nodeSelector"]) == (
+        7200,
+        {"kubernetes.io/hostname": "node-1"},
+    )
+
+
+def test_a_patch_cannot_undo_clean_up_swap_the_image_or_give_a_helper_cards(deployment):
+    engine = {"name": "engine", "image": "other", "resources": {"limits": {"nvidia.com/gpu": 8}}}
+    patch = {"metadata": {"labels": {"dayzero/owner": None, "team": "x"}}, "spec": {"containers": [engine]}}
+    served = deployment(kubernetes=CLUSTER | {"patch": patch})
+    pod = pod_for(as_helper(box(served), "/weights"), served, None)
+    assert {"dayzero/owner": "owner", "team": "x"}.items() <= pod["metadata"]["labels"].items()
+    assert pod["spec"]["containers"][0]["image"] == "engine"
+    assert "nvidia.com/gpu" not in json.dumps(pod)
+
+
+def test_patches_merge_by_name():
+    base = {"a": [{"name": "x", "v": 1, "w": 1}, {"key": 1}], "b": ["one"], "c": 1}
+    patch = {"a": [{"name": "x", "v": 2}, {"key": 2}], "b": ["two"], "c": None}
+    assert merged(base, patch) == {"a": [{"name": "x", "v": 2, "w": 1}, {"key": 1}, {"key": 2}], "b": ["two"]}
+
+
+def test_any_name_in_a_study_gives_names_that_kubernetes_takes(deployment):
+    processes = {name: {"command": "serve"} for name in ("a.b", "a_b")}
+    odd = deployment("模型+" + "X" * 60, command=None, processes=processes)
+    boxes = [box(odd, name) for name in processes]
+    assert boxes[0].name != boxes[1].name
+    for text in [boxes[0].name, *boxes[0].labels.values()]:
+        assert len(text) <= 63
+        assert text.isascii()
+        assert text[0].isalnum()
+        assert text[-1].isalnum()
+
+
+def test_mounts_too_large_for_a_secret_are_refused(deployment, tmp_path):
+    (tmp_path / "big").write_bytes(bytes(1_100_000))
+    with pytest.raises(DayzeroError, match="holds 1 MB"):
+        secret_for(box(deployment(), mounts={"/big": tmp_path / "big"}))
+
+
+def with_state(state, **status):
+    return {"status": {"containerStatuses": [{"name": "engine", "state": state}], **status}}
+
+
+@pytest.mark.parametrize(
+    ("pod", "message"),
+    [
+        (with_state({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, phase="Failed"), "OOMKilled"),
+        (with_state({"terminated": {"exitCode": 0}}, phase="Succeeded"), "exited with status 0"),
+        (with_state({"waiting": {"reason": "ImagePullBackOff"}}), "cannot pull its image"),
+        (with_state({"waiting": {"reason": "CreateContainerConfigError"}}), "cannot create its container"),
+        (with_state({"running": {}}, phase="Failed", reason="DeadlineExceeded"), "timeouts.deadline"),
+        (with_state({}, phase="Failed", reason="Evicted", message="low on disk"), "Evicted: low on disk"),
+        (with_state({"running": {}}) | {"metadata": {"deletionTimestamp": "now"}}, "deleted"),
+    ],
+)
+def test_each_bad_state_of_a_pod_has_its_own_message(pod, message):
+    assert message in failure(pod)
+
+
+def test_a_pod_on_its_way_has_not_failed():
+    pods = {}, with_state({"waiting": {"reason": "ContainerCreating"}}), with_state({"running": {}})
+    assert [failure(pod) for pod in pods] == [None] * 3
+
+
+def test_weights_are_verified_once_on_each_host_that_reads_them(deployment):
+    def hosts(*names):
+        ranks = {f"r{n}": {"command": "serve $MODEL", "host": name} for n, name in enumerate(names)}
+        return deployment(command=None, processes=ranks | {"proxy": {"command": "route"}})
+
+    assert weights_elsewhere(hosts(None, None)) == []
+    assert weights_elsewhere(hosts("x", "x", "y")) == ["r1", "r2"]
+    with pytest.raises(DayzeroError, match="give it a host too"):
+        weights_elsewhere(hosts("x", None))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"kubernetes": {}}, "add kubernetes.claim"),
+        ({"kubernetes": CLUSTER, "image": None}, "add image"),
+        ({"kubernetes": CLUSTER | {"requests": {"memory": "64GB"}}}, "768Gi"),
+        ({"kubernetes": CLUSTER | {"patch": {"tolerations": []}}}, "'metadata' or 'spec'"),
+        ({"container": {"options": ["-e KEY=1"]}}, "move variables to env"),
+        ({"container": {"options": "--rm"}}, "remove --rm"),
+        ({"container": {"publish": "everywhere"}}, "container.publish"),
+        ({"mounts": {"plugin.py": "plugin.py"}}, "mounts.plugin.py"),
+    ],
+)
+def test_launcher_settings_that_cannot_work_are_refused(deployment, keys, message):
+    with pytest.raises(DayzeroError, match=message):
+        deployment(**keys)
+
+
+def test_an_allocation_asks_for_enough_cards_to_reach_the_named_ones(deployment):
+    asked = (
+        {"expect": {"count": 8}},
+        {"devices": [4, 5]},
+        {"expect": {"accelerator": "ascend", "count": 8}},
+        {},
+    )
+    assert [slurm.gpus(deployment(**keys)) for keys in asked] == [8, 6, 0, 0]
