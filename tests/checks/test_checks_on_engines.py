@@ -38,7 +38,7 @@ def folder_in(variable):
 def command(engine, model, models):
     template = ["--chat-template" + "-file" * (engine == "llama.cpp"), HERE / "tools.jinja"]
     if engine == "llama.cpp":
-        own = template if model == "SmolLM2" else ["--mmproj", models / "SmolVLM.mmproj.gguf", "-fa", "off"]
+        own = template if model == "SmolLM2" else ["--mmproj", models / "SmolVLM.mmproj.gguf"]
         server = folder_in("DAYZERO_TEST_LLAMA") / "bin/llama-server"
         return [
             server,
@@ -76,7 +76,7 @@ def serving(engine, model, log):
     endpoint = Endpoint(f"http://127.0.0.1:{port}", engine, "m", tokenizer=tokenizer, context=2048)
     with (
         log.open("w") as file,
-        subprocess.Popen(argv, env=env, stdout=file, stderr=file, process_group=0) as server,
+        subprocess.Popen(argv, env=env, stdout=file, stderr=file, start_new_session=True) as server,
     ):
         try:
             while not healthy(endpoint):
@@ -99,8 +99,8 @@ def study_for(engine, model, folder):
     settings = {
         "study": "real",
         "checks": GROUPS[model],
-        "check_sampling": {"max_tokens": 96 if model == "SmolLM2" else 16, "enable_thinking": False},
-        "reasoning": {"repeats": 1, "max_tokens": 48},
+        "check_sampling": {"max_tokens": 64 if model == "SmolLM2" else 16, "enable_thinking": False},
+        "reasoning": {"repeats": 1, "max_tokens": 24},
         "recall": {"tiers": [512]},
         "agreement": {"max_tokens": 16},
         "accuracy": {"tasks": tasks, "task_folder": str(HERE / "tasks"), "threshold": 0.25},
