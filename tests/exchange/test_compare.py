@@ -11,7 +11,9 @@ from dayzero.exchange.compare import compare_sides
 from dayzero.exchange.compare_text import comparison_text
 from dayzero.exchange.importing import import_results
 from dayzero.exchange.sides import Served, Side, read_side
+from dayzero.files import bundled
 from dayzero.records.layout import Results
+from dayzero.study.reader import read_study
 
 HEADER = "engine,case,input_tokens,failed,output_throughput,p95_ttft_ms\n"
 BASE = ["vllm,a,128,0,100,50", "vllm,b,512,0,200,80"]
@@ -116,3 +118,12 @@ def test_the_shipped_medians_are_the_articles(shared_data, tmp_path):
     assert not any(pair.gaps or pair.notes for pair in comparison.pairs)
     assert published.deployments["sglang"].facts["GPUs"] == "8 × NVIDIA H20-3e"
     assert "aik8s.run" in comparison_text(comparison)
+
+
+def test_the_shipped_medians_fit_the_shipped_study():
+    study = read_study(bundled("config/studies/minimax-m31-flash.yaml"))
+    for name, served in read_side("published:minimax-m31-flash").deployments.items():
+        cases = {case.name: case for case in study.deployments[name].matrix}
+        for case, medians in served.cases.items():
+            assert medians.load == cases[case].model_dump(include=set(medians.load))
+            assert medians.requests == cases[case].requests

@@ -33,6 +33,7 @@ def scrub(monkeypatch):
             "Pool(host='redacted-host-1', port=80): redacted-host-1 is down",
         ),
         ("--decoder-hosts d01x d02x --n 2", "--decoder-hosts redacted-host-1 redacted-host-2 --n 2"),
+        ("/srv/env/bin/vllm serve", "/redacted-path-1/vllm serve"),
         ("via pod-1.team.svc.cluster.local", "via redacted-host-1"),
         (
             "https://me:pa55word@mirror.acme.net/x",

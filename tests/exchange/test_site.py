@@ -18,6 +18,8 @@ from dayzero.exchange import audit, publish
 from dayzero.exchange import site as sites
 from dayzero.exchange.importing import import_results
 from dayzero.exchange.recompute import recompute_study
+from dayzero.files import bundled
+from dayzero.pipeline.manifest import store_manifest
 from dayzero.provenance.lock import read_lock
 from dayzero.records.layout import Results
 from dayzero.study.reader import read_study
@@ -237,3 +239,15 @@ def test_imported_rounds_are_recomputed_as_far_as_they_can_be(tmp_path):
     assert (found.problems, found.measured, found.imported) == ([], 0, {True: 1, False: 1})
     alter(next(copy.folder.rglob("round2-1/origin.json")), r'"ttfts": \[\s+0\.2')
     assert "by its timings" in recompute_study(copy).problems[0]
+
+
+@pytest.mark.parametrize("file", sorted(bundled("config").rglob("*.yaml")), ids=lambda file: file.stem)
+def test_a_shipped_study_is_still_a_study_once_published(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study, copy = read_study(file), Results(tmp_path / "copy")
+    store_manifest(study, file.read_text(), [])
+    publish.copy_scrubbed(Results.of(study.study), copy)
+    published = read_study(copy.study_file)
+    for name, deployment in study.deployments.items():
+        assert published.deployments[name].matrix == deployment.matrix
+        assert published.deployments[name].check_groups() == deployment.check_groups()

@@ -137,8 +137,9 @@ class Scrubber:
             head, space, rest = match[0].partition(" ")
             return head + space + (rest and self._text(rest, prose))
         folder, _, name = path.rpartition("/")
-        # The name of a file or of a model says what ran, and not where.
-        if folder and path != match["known"] and len(name) < 100 and _KEPT_NAME.fullmatch(name):
+        # The name of a program, a file or a model says what ran, and not where.
+        telling = folder.endswith("/bin") or (len(name) < 100 and _KEPT_NAME.fullmatch(name))
+        if folder and telling and path != match["known"]:
             return f"/{self.label('path', folder)}/{name}{match[0][len(path) :]}"
         return f"/{self.label('path', path.rstrip('/'))}{match[0][len(path) :]}"
 

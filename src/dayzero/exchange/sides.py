@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def _from_study(name: str, results: Results) -> Side:
     deployments = {
         each.name: Served(
             {case.name: _medians(case) for case in each.cases},
-            facts[each.name] | {f"Setting {key}": str(value) for key, value in each.plan.settings.items()},
+            facts[each.name] | dict(_settings(each.plan.settings)),
             {f"{result.group}.{result.check}": result.status for result in study.checks[each.name]},
         )
         for each in study.deployments
@@ -84,6 +85,14 @@ def _from_study(name: str, results: Results) -> Side:
     return Side(
         name, deployments, "Imported from other tools; unverified." if study.manifest.imported else ""
     )
+
+
+def _settings(settings: Mapping[str, object], prefix: str = "Setting ") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _settings(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value)
 
 
 def _medians(case: CaseResults) -> Medians:
