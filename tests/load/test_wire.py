@@ -260,3 +260,9 @@ def test_nothing_listens(serve, run):
         3,
         None,
     )
+
+
+def test_a_server_that_always_closes_is_not_raced_again_and_again(serve, run, tmp_path):
+    record = run(serve(lambda call: (call.answer(), call.close())), case_of(requests={1: 20}))
+    assert record.valid
+    assert sum(request.resent for request in read_requests(tmp_path / "1" / "requests.jsonl.gz")) <= 1

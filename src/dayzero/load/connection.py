@@ -16,6 +16,7 @@ UNANSWERED = "the server closed the connection without a reply"
 # A read that ends with a JSON event in a whole HTTP chunk cannot be the last, so parsing it can wait.
 _MORE_TO_COME = b"}\n\n\r\n"
 _BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
+_AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
 
@@ -39,6 +40,8 @@ class Pool:
         self.idle: dict[Connection, None] = {}
         self.ends_responses: bool | None = None
         """False once it is known that this server leaves a response open after [DONE]."""
+        self.keeps_alive: bool | None = None
+        """False once it is seen to close after a response, as llama.cpp does whatever its headers say."""
 
     def message(self, route: str, body: bytes) -> bytes:
         head = f"POST {self._base}{route} HTTP/1.1\r\n{self._headers}Content-Length: {len(body)}\r\n\r\n"
@@ -69,7 +72,8 @@ class Connection:
         self._grace: asyncio.TimerHandle | None = None
         self._framed = self._chunked = self._complete = self._keep_alive = self._closed = False
         self.reply: Reply | None = None
-        self._answered = self._streaming = False
+        self._answered = self.streaming = False
+        self._idle_at_us = 0
         self._unparsed: list[Read] = []
         # Streams that run in step must not all stop to parse at once.
         self._parse_at = random.randint(8, 16)
@@ -86,7 +90,7 @@ class Connection:
         return ended
 
     def received(self, read: Read) -> None:
-        if self._streaming and read[0].endswith(_MORE_TO_COME):
+        if self.streaming and self._chunked and read[0].endswith(_MORE_TO_COME):
             self._unparsed.append(read)
             if len(self._unparsed) >= self._parse_at:
                 self.catch_up()
@@ -118,6 +122,8 @@ class Connection:
             self.close()
             return
         self._answered = True
+        if self._idle_at_us:
+            self._pool.keeps_alive = True
         broken = ""
         try:
             self._parser.feed_data(data)
@@ -134,10 +140,12 @@ class Connection:
         elif reply.done:
             self._await_end(reply)
         else:
-            self._streaming = self._chunked and reply.has_begun
+            self.streaming = reply.has_begun
 
     def lost(self, error: Exception | None) -> None:
         self.catch_up()
+        if self._pool.keeps_alive is None and self._idle_at_us and now_us() - self._idle_at_us < _AT_ONCE_US:
+            self._pool.keeps_alive = False
         if self._answered and not self._framed and not error:
             self._end(now_us(), reuse=False)
         else:
@@ -170,8 +178,9 @@ class Connection:
         if self._ended and not self._ended.done():
             self._ended.set_result(moment_us)
         self.reply = self._ended = self._grace = None
-        self._streaming = False
-        if reuse:
+        self.streaming = False
+        if reuse and self._pool.keeps_alive is not False:
+            self._idle_at_us = now_us()
             self._pool.idle[self] = None
         else:
             self.close()

@@ -24,6 +24,7 @@ from dayzero.redaction import mask_values
 _CONNECT_S = 60
 _RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
 _FAILURES_IN_A_ROW = 32
+_SENDS_PER_TURN = 64
 _SPARE_FILES = 32
 _ERROR_LENGTH = 400
 
@@ -92,15 +93,17 @@ class _Run:
         self._origin_us = self._last_success_us = self._failures_in_a_row = 0
 
     async def run(self) -> Outcome:
-        await asyncio.sleep(0.002)  # to notice the connections that were closed since the last batch
+        await asyncio.sleep(0.01)  # to notice the connections that were closed since the last batch
         self._client.clock.start()
         self._outcome.started_at, self._origin_us = time.time(), now_us()
         watchdog = asyncio.create_task(self._watch())
         try:
             async with asyncio.TaskGroup() as group:
                 if self._schedule is None:
-                    for _ in range(self._concurrency):
+                    for slot in range(1, self._concurrency + 1):
                         group.create_task(self._closed_loop())
+                        if not slot % _SENDS_PER_TURN:
+                            await asyncio.sleep(0)  # first tokens may come before the last slot has begun
                 else:
                     self._arrivals = group.create_task(self._open_loop(self._schedule, group.create_task))
         except* OSError as errors:  # a full disk, since the server's faults are never raised

@@ -11,11 +11,14 @@ import socket
 import ssl
 import struct
 import sys
+from contextlib import suppress
 from typing import Protocol, cast
 
 from dayzero.load.clock import Clock, now_us
 
 _SO_TIMESTAMPNS = 35  # Linux's; the socket module has no name for it
+_READS_PER_TURN = 64
+_PROMPT_US = 20_000
 _unpack_timespec = struct.Struct("ll").unpack
 
 Read = tuple[bytes, int, int, bool]
@@ -24,6 +27,9 @@ is known to have arrived at that latest time. A plain tuple, as there may be 100
 
 
 class Receiver(Protocol):
+    streaming: bool
+    """Whether its first token has come."""
+
     def received(self, read: Read) -> None: ...
 
     def lost(self, error: Exception | None) -> None: ...
@@ -36,29 +42,58 @@ class Transport(Protocol):
 
 
 class _Poller:
-    """Reads every ready socket in one callback, which takes a third less time than a callback for each."""
+    """Reads many ready sockets in one callback, which takes a third less time than a callback for each.
+
+    When it falls behind, those that wait for a first token go first, before a second can pile up on it.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._epoll = select.epoll()
+        self._all, self._first = select.epoll(), select.epoll()
         self._watched: dict[int, tuple[socket.socket, Receiver]] = {}
-        asyncio.get_running_loop().add_reader(self._epoll.fileno(), self._read)
+        self._behind_since_us: int | None = None
+        self._turned_us = 0
+        asyncio.get_running_loop().add_reader(self._all.fileno(), self._turn)
 
     def add(self, sock: socket.socket, receiver: Receiver) -> None:
         sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self._epoll.register(sock, select.EPOLLIN)
+        self._all.register(sock, select.EPOLLIN)
         self._watched[sock.fileno()] = sock, receiver
 
+    def put_first(self, sock: socket.socket) -> None:
+        with suppress(FileExistsError):
+            self._first.register(sock, select.EPOLLIN)
+
     def remove(self, sock: socket.socket) -> None:
-        self._epoll.unregister(sock)
         del self._watched[sock.fileno()]
+        self._all.unregister(sock)
+        with suppress(FileNotFoundError):
+            self._first.unregister(sock)
 
     def close(self) -> None:
-        self._epoll.close()
+        self._all.close()
+        self._first.close()
 
-    def _read(self) -> None:
-        watched, epoch, since = self._watched, self._clock.epoch_us, self._clock.attentive_us()
-        ready, now = self._epoll.poll(0, len(watched) + 1), now_us()
+    def _turn(self) -> None:
+        attentive = self._clock.attentive_us()
+        # Had any socket been left over, this turn would have come as soon as the loop was able.
+        behind = self._behind_since_us if attentive - self._turned_us < _PROMPT_US else None
+        since = min(attentive, behind or attentive)
+        ready = self._all.poll(0, _READS_PER_TURN)
+        self._behind_since_us = since if len(ready) == _READS_PER_TURN else None
+        self._read(ready, since)
+        if self._behind_since_us:
+            waiting = []
+            for event in self._first.poll(0):
+                if self._watched[event[0]][1].streaming:
+                    self._first.unregister(event[0])
+                else:
+                    waiting.append(event)
+            self._read(waiting, attentive)
+            self._turned_us = now_us()
+
+    def _read(self, ready: list[tuple[int, int]], since: int) -> None:
+        watched, epoch, now = self._watched, self._clock.epoch_us, now_us()
         for descriptor, _ in ready:
             sock, receiver = watched[descriptor]
             try:
@@ -88,6 +123,7 @@ class _Stamped:
     def write(self, data: bytes) -> None:
         self._unsent = memoryview(data)
         self._send()
+        self._poller.put_first(self._socket)
         if self._unsent:
             self._loop.add_writer(self._socket.fileno(), self._resume)
 
