@@ -91,7 +91,8 @@ deployments:
         --reasoning-parser minimax_m2_append_think
 
   # Two A3 nodes. Name them once: docker context create prefill-node --docker host=ssh://USER@ADDRESS,
-  # and the same for decode-node. Set NIC to their network interface.
+  # and the same for decode-node. Set NIC to their network interface. From an x86 machine, also export
+  # DOCKER_DEFAULT_PLATFORM=linux/arm64.
   prefill-decode:
     engine: vllm
     image: quay.io/ascend/vllm-ascend:v0.23.0-a3

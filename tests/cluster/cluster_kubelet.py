@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 from cluster.cluster_images import podman
@@ -58,9 +59,11 @@ class Kubelet:
         )
 
     def end(self, name, **terminated):
+        """As on a real node, the status comes some time after the end."""
         self._running.discard(name)
-        self.report(name, {"phase": "Failed", **container_status({"terminated": terminated})})
         podman("kill", name, check=False)
+        time.sleep(2)
+        self.report(name, {"phase": "Failed", **container_status({"terminated": terminated})})
 
     def close(self):
         self._stop.set()

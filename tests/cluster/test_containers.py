@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 from cluster.cluster_images import podman
+from cluster.test_slurm import PROFILE
 from workbench import case, until
 
 pytestmark = pytest.mark.cluster
@@ -92,6 +93,20 @@ def test_an_engine_that_exits_fails_once_with_its_log(boxed, runtime, start_reco
 
 def test_an_engine_on_the_containers_loopback_fails_long_before_its_budget(boxed):
     assert "add --host $HOST" in boxed(before="HOST=127.0.0.1").run(ok=False)
+
+
+def test_running_out_of_memory_is_named(boxed):
+    bench = boxed(
+        command="python3 -c 'b\"x\" * 2**29'", container={"options": "--memory 96m --memory-swap 96m"}
+    )
+    assert "ran out of memory (OOMKilled)" in bench.run(ok=False)
+
+
+def test_a_container_runs_in_a_slurm_allocation(boxed, slurm):
+    bench = boxed(rounds=1)
+    bench.run("measure", *PROFILE)
+    assert list(bench.rounds()) == ["a/one-c1/round1"]
+    assert not containers()
 
 
 def test_a_crash_costs_only_its_round(boxed):

@@ -1,10 +1,12 @@
 """A real API server, with the rights of deploy/rbac.yaml. The test plays the kubelet."""
 
 import json
+import shutil
 import signal
 
 import psutil
 import pytest
+import yaml
 from cluster.cluster_kubelet import Kubelet, container_status
 from workbench import ROOT, until
 
@@ -101,6 +103,21 @@ def test_another_image_than_the_locked_one_is_never_started(bench, kubelet):
     assert not bench.starts()
 
 
+def test_an_image_id_may_be_the_index_of_the_locked_image(bench, kubelet, busybox, start_records):
+    kubelet.image_id = busybox
+    bench.study["deployments"]["a"] |= {"image": busybox, "command": "exit 3"}
+    assert "exited with status 3" in bench.run(ok=False)
+    assert start_records(bench)[0]["provenance"]["images"][busybox] != busybox
+
+
+def test_only_the_config_and_the_tokenizer_come_back(bench, kubelet, write_weights, smol):
+    shutil.copy(f"{smol}/tokenizer.json", write_weights(kubelet.claim / "m"))
+    bench.study["model"] = {"path": "m"}
+    bench.run()
+    [tokenizer] = (bench.folder / "cache").rglob("tokenizer.json")
+    assert sorted(file.name for file in tokenizer.parent.iterdir()) == ["config.json", "tokenizer.json"]
+
+
 def test_a_manifest_that_the_cluster_refuses_leaves_nothing(bench, kubelet):
     bench.study["kubernetes"]["patch"]["spec"]["tolerations"] = [{"operator": "Sometimes"}]
     assert "the cluster refused the Pod" in bench.run(ok=False)
@@ -163,9 +180,7 @@ def test_pods_know_each_others_addresses(bench, kubelet):
     "study", sorted((ROOT / "config/studies").glob("*.yaml")), ids=lambda path: path.stem
 )
 def test_the_api_server_accepts_the_planned_manifests(workbench, kubelet, study):
-    import yaml
-
-    bench = workbench(kubernetes={"claim": "weights"})
+    bench = workbench()
     bench.study = yaml.safe_load(study.read_text()) | {"kubernetes": {"claim": "weights"}}
     pods = bench.dayzero("plan", "study.yaml").split("\n---\n")[1:]
     assert len(pods) >= 4

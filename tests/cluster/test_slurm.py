@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+import psutil
 import pytest
 from workbench import ROOT, case, until
 
@@ -34,7 +35,9 @@ def test_deployments_run_side_by_side_each_on_a_whole_node_and_only_when_needed(
     assert (bench.folder / "reports/demo/index.html").exists()
 
     assert "has been submitted" not in bench.run("measure", *PROFILE)
-    output = bench.dayzero("rerun", "study.yaml", "b", "one", "2", *PROFILE)
+    output = bench.dayzero(
+        "rerun", "study.yaml", "b", "one", "2", "--executor", "slurm", "--jobs", "1", *PROFILE[2:]
+    )
     assert output.count("has been submitted") == 1
     assert bench.rounds() == {
         "a/one-c1/round1": 1,
@@ -62,7 +65,7 @@ def test_no_job_outlives_the_run_and_the_same_command_resumes(workbench, sign):
     run.send_signal(sign)
     until(lambda: not queue())
     run.communicate()
-    until(lambda: not bench.alive())
+    assert not [each.cmdline() for each in psutil.wait_procs(bench.alive(), timeout=30)[1]]
     if sign == signal.SIGKILL:
         bench.faults()
         bench.run("measure", *PROFILE)

@@ -174,7 +174,10 @@ class Server:
             try:
                 readiness.require_token(self.endpoint, self.deployment.timeouts.idle)
             except DayzeroError as error:
-                time.sleep(0.5)  # a dying process closes its sockets before it is gone
+                # A dying process closes its sockets before it is gone, and before a kubelet says why.
+                deadline = time.monotonic() + max((each.lag for each in self._launchers.values()), default=0)
+                while not self.ended() and time.monotonic() < deadline:
+                    time.sleep(0.1)
                 return self.ended() or f"it stopped generating ({error})"
         return self.ended()
 

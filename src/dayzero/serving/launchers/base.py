@@ -42,6 +42,8 @@ class Launcher(ABC):
     kind: ClassVar[str]
     uses_this_host: ClassVar[bool] = True
     """Whether the host lock is held while it runs."""
+    lag: ClassVar[float] = 0.5
+    """How many seconds `ended` may take to learn of an end."""
 
     shell: Shell
     url: str

@@ -27,6 +27,7 @@ _SOCKETS = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; ls -l /proc/[0-9]*/fd 
 class Boxed(Launcher):
     """With `helper`, `open` gives a box without cards, in which the weights can be fetched and hashed."""
 
+    lag = 10
     box: Box
     shares_network = False
     """Whether other programs can listen on its ports."""

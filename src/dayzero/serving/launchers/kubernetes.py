@@ -6,9 +6,12 @@ import shlex
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from dayzero.errors import DayzeroError
+from dayzero.provenance.lock import image_platform
+from dayzero.provenance.references import parse
 from dayzero.serving import host
 from dayzero.serving.keeper import Keeper
 from dayzero.serving.launchers.base import Launch
@@ -61,12 +64,8 @@ class InPod(Boxed):
         self._sweep(say)
         self._create()
         pod = self._wait_until_running(say)
-        running, wanted = engine_status(pod).get("imageID", ""), self.box.image.partition("@")[2]
-        if not self.helper and running.rpartition("@")[2] != wanted:
-            raise DayzeroError(
-                f"the Pod's imageID is {running or 'empty'}, and not the locked {wanted}; if its node holds "
-                "the image under the digest of a multi-architecture index, remove it there and run again"
-            )
+        if not self.helper:
+            self._require_image(engine_status(pod).get("imageID", ""))
         address = pod["status"]["podIP"]
         self.address, self.shares_network = (address, port), bool(pod["spec"].get("hostNetwork"))
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
@@ -109,6 +108,21 @@ class InPod(Boxed):
         if self._forward:
             self._forward.stop()
         super().stop()
+
+    def _require_image(self, running: str) -> None:
+        """A node that once pulled the tag may name the image by the index that leads to the locked digest."""
+        from dayzero.provenance import registry
+
+        (name, _, locked), digest = self.box.image.partition("@"), running.rpartition("@")[2]
+        if digest != locked:
+            with suppress(DayzeroError):
+                platform = image_platform(self.launch.deployment)
+                digest = registry.platform_digest(parse(f"{name}@{digest}"), platform)
+        if digest != locked:
+            raise DayzeroError(
+                f"the Pod's imageID is {running or 'empty'}, and not the locked {locked}; "
+                "see whether the cluster rewrites images, or remove that one from the node"
+            )
 
     def _sweep(self, say: Say) -> None:
         """Remove what was left when a supervisor was killed along with its keepers. Helpers of one run

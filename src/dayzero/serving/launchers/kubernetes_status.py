@@ -26,9 +26,8 @@ class Watch:
     def _follow(self) -> None:
         """API servers end every watch after a while, and connections break; neither is the Pod's fault."""
         while True:
-            # With a limit, one whose supervisor was killed ends even if the Pod never changes again.
             with subprocess.Popen(
-                [*self._argv, "--request-timeout=300s"],
+                self._argv,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
