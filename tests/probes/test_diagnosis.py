@@ -2,7 +2,7 @@ import pytest
 
 from dayzero.probes.diagnosis import likely_cause
 
-NCCL = "torch.distributed.DistBackendError: NCCL error in: ProcessGroupNCCL.cpp:3356, unhandled system error"
+NCCL = "RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)"
 
 
 @pytest.mark.parametrize(

@@ -150,4 +150,4 @@ def test_the_scripts_run_on_the_oldest_python():
         pytest.skip("set DAYZERO_TEST_OLD_PYTHON to a Python 3.9")
     shell = Shell(python=python)
     assert probed(shell)["packages"].facts["Python"].startswith("3.9.")
-    assert courier.call(shell, "cuda.toolkits", 60, image=False) is not None
+    assert courier.call(shell, "cuda.toolkits", 60, image=False, uses_torch=True) is not None

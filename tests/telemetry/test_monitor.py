@@ -106,9 +106,10 @@ def test_a_killed_sampler_is_a_caveat_and_comes_back(monitor, tmp_path):
 
 def test_a_hung_sampler_does_not_hold_up_a_round(monitor, path, tmp_path, monkeypatch):
     monkeypatch.setattr(monitoring, "MARK_WAIT_S", 0.1)
-    program(tmp_path / "python", "cat > /dev/null")
+    program(tmp_path / "python", "exec sleep 600")
     monitor.watch("server", Shell(python=str(tmp_path / "python")), None)
     assert measure(monitor)[1:] == ({}, ["a gap in telemetry: no answer within 0.1 s"])
+    monitor.close()
 
 
 def test_no_python_and_a_failing_driver_are_caveats(monitor, tmp_path):

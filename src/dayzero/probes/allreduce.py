@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from dayzero.probes.diagnosis import likely_cause
 from dayzero.probes.setting import Setting, Verdict
@@ -51,7 +52,11 @@ def probe(setting: Setting, say: Callable[[str], None]) -> Verdict:
     found = courier.call(
         setting.shell, "allreduce.probe", setting.timeout + _CLEAN_UP_S, limit=setting.timeout, **arguments
     )
-    return judge(Outcome.model_validate(found), backend, ranks, setting.timeout)
+    outcome = Outcome.model_validate(found)
+    verdict = judge(outcome, backend, ranks, setting.timeout)
+    if not (setting.uses_python or on_cpu or outcome.reports or outcome.hung):
+        return replace(verdict, status="warn")  # a torch that cannot start says nothing of this engine
+    return verdict
 
 
 def _count(ranks: int) -> str:

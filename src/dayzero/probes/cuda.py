@@ -87,4 +87,5 @@ class Trial:
 
 
 def _try(setting: Setting) -> Outcome:
-    return Outcome.model_validate(setting.call("cuda.probe", image=bool(setting.launch.image)))
+    found = setting.call("cuda.probe", image=bool(setting.launch.image), uses_torch=setting.uses_python)
+    return Outcome.model_validate(found)

@@ -67,6 +67,10 @@ _CAUSES = [
         "this build does not know the model's architecture; use the build that its recipe names",
     ),
     (
+        r"failed to open GGUF file|Can't load the configuration of|Invalid repository ID or local directory",
+        "the engine does not find the model; give it $MODEL, and check that this is the format it reads",
+    ),
+    (
         r"No module named '?(?P<what>[\w.]+)",
         "the Python module {what} is missing; install it in the server's environment",
     ),
@@ -91,7 +95,7 @@ _CAUSES = [
     ),
 ]
 # Engines warn of optional modules and recoverable faults in the same words.
-_HARMLESS = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|\w+Warning:|Ignore import error")
+_HARMLESS = re.compile(r"(?<![\w=])(?:WARNING|INFO|DEBUG)\b|\w+Warning:|Ignore import error")
 
 
 def likely_cause(log: str) -> str | None:

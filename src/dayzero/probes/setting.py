@@ -105,6 +105,11 @@ class Setting:
         )
 
     @property
+    def uses_python(self) -> bool:
+        """llama.cpp does not run on the Python, or the torch, that happens to be there."""
+        return self.deployment.engine != "llama.cpp"
+
+    @property
     def is_helper(self) -> bool:
         """Whether this is a proxy or the like, beside processes that run the model."""
         return self.launch.devices == () and len(self.deployment.launches) > 1

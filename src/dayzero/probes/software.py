@@ -19,14 +19,13 @@ def packages(setting: Setting) -> Verdict:
     if not survey.python:
         return setting.skipped("")
     notable = {name: survey.packages[name] for name in _NOTABLE if name in survey.packages}
-    # llama.cpp does not run on the Python that happens to be there.
-    facts = {} if setting.deployment.engine == "llama.cpp" else {"Python": survey.python, **notable}
+    facts = {"Python": survey.python, **notable} if setting.uses_python else {}
     summary = f"Python {survey.python} with {len(survey.packages)} packages"
     return Verdict("pass", summary, facts=facts, evidence={"packages": survey.packages})
 
 
 def dependencies(setting: Setting) -> Verdict:
-    if not setting.survey.python or setting.deployment.engine == "llama.cpp":
+    if not setting.survey.python or not setting.uses_python:
         return setting.skipped("llama.cpp needs no Python packages")
     conflicts = _conflicts(setting)
     if conflicts is None:

@@ -66,18 +66,15 @@ class Sampler:
             self._failure = courier.failure(self._shell, 127, "")
             raise self._failure from None
         self._answers, self._said = queue.SimpleQueue(), []
-        for drain in (
-            (_collect, self._process.stdout, self._answers),
-            (_keep_last, self._process.stderr, self._said),
-        ):
-            threading.Thread(target=drain[0], args=drain[1:], daemon=True).start()
+        threading.Thread(target=_collect, args=(self._process.stdout, self._answers), daemon=True).start()
+        threading.Thread(target=_keep_last, args=(self._process.stderr, self._said), daemon=True).start()
         return courier.job("sampler.serve", self._arguments) + "\n"
 
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process and process.stdin:
-            with suppress(OSError):
-                process.stdin.close()
+            # Closing waits for a write in progress, which a hung container client never lets finish.
+            threading.Thread(target=_hang_up, args=(process.stdin,), daemon=True).start()
             try:
                 process.wait(2)
             except subprocess.TimeoutExpired:
@@ -86,6 +83,11 @@ class Sampler:
     def close(self) -> None:
         self._starts_left = 0
         self._stop()
+
+
+def _hang_up(stream: IO[str]) -> None:
+    with suppress(OSError):
+        stream.close()
 
 
 def _collect(lines: IO[str], answers: queue.SimpleQueue[str | None]) -> None:

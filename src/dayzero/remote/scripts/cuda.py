@@ -37,7 +37,7 @@ def ptx_version(toolkit: tuple[int, int]) -> str:
     return f"{major - 4}.{minor - 1 if major == 12 and minor >= 6 else minor}"
 
 
-def toolkits(image: bool) -> dict[str, tuple[int, int]]:
+def toolkits(image: bool, uses_torch: bool) -> dict[str, tuple[int, int]]:
     """The CUDA versions that the engine's kernels may have been built with, by where each is stated."""
 
     def installed(home: str) -> str:
@@ -46,7 +46,7 @@ def toolkits(image: bool) -> dict[str, tuple[int, int]]:
     stated = {"CUDA_VERSION": os.environ.get("CUDA_VERSION", "")}
     if home := os.environ.get("CUDA_HOME"):
         stated["CUDA_HOME"] = installed(home)
-    for folder in sys.path:
+    for folder in sys.path if uses_torch else ():
         if torch := re.search(
             r"^cuda\b.*= *'(.*)'", system.read(Path(folder, "torch/version.py")) or "", re.M
         ):
@@ -102,7 +102,7 @@ def _run_kernel(cuda: Driver, ordinal: int, ptx: str) -> None:
         raise CudaError(f"the kernel wrote {written} instead of {_VALUE} on card {ordinal}")
 
 
-def probe(image: bool) -> dict[str, Any]:
+def probe(image: bool, uses_torch: bool) -> dict[str, Any]:
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # a kernel that another libcuda compiled would hide the fault
     found: dict[str, Any] = {"compat": compat_folders()}
     try:
@@ -115,7 +115,7 @@ def probe(image: bool) -> dict[str, Any]:
         found["devices"] = cuda.get(ctypes.c_int, "cuDeviceGetCount").value
     except (OSError, CudaError) as error:
         return {**found, "driver_error": str(error)}
-    versions = toolkits(image)
+    versions = toolkits(image, uses_torch)
     if versions:
         found["toolkit_from"] = max(versions, key=versions.__getitem__)
         found["toolkit"] = "{}.{}".format(*max(versions.values()))
