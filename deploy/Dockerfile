@@ -1,7 +1,7 @@
 # dayzero with kubectl, to run a study from inside a cluster. From the repository's root:
 #   docker build -f deploy/Dockerfile --build-arg KUBECTL_IMAGE=IMAGE -t REGISTRY/dayzero .
 # KUBECTL_IMAGE is any image that holds /bin/kubectl, within one minor version of your cluster.
-ARG KUBECTL_IMAGE=rancher/kubectl:v1.34.1
+ARG KUBECTL_IMAGE=rancher/kubectl:v1.34.2
 ARG PYTHON_IMAGE=python:3.11-slim
 FROM ${KUBECTL_IMAGE} AS kubectl
 

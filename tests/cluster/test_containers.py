@@ -99,7 +99,7 @@ def test_running_out_of_memory_is_named(boxed):
     bench = boxed(
         command="python3 -c 'b\"x\" * 2**29'", container={"options": "--memory 96m --memory-swap 96m"}
     )
-    assert "ran out of memory (OOMKilled)" in bench.run(ok=False)
+    assert "runs out of memory" in bench.run(ok=False)
 
 
 def test_a_container_runs_in_a_slurm_allocation(boxed, slurm):

@@ -7,7 +7,6 @@ import shlex
 import zipfile
 from pathlib import Path
 
-import psutil
 import pytest
 from cluster.cluster_images import build_llama, podman
 from cluster.test_slurm import PROFILE
@@ -87,15 +86,9 @@ def test_vllm_beside_llama_cpp_and_both_speak_their_dialects(bench, vllm, start_
     deployments |= {"v": {"engine": "vllm", "model": {"gguf": None}, "command": command}}
     try:
         for name, deployment in deployments.items():
-            bench.dayzero("up", "study.yaml", name)
-            [port] = {
-                each.laddr.port
-                for process in bench.alive("--port")
-                for each in process.net_connections()
-                if each.status == psutil.CONN_LISTEN and str(each.laddr.port) in process.cmdline()
-            }
+            url = re.search(r"http://127.0.0.1:\d+", bench.dayzero("up", "study.yaml", name))[0]
             bench.run("measure", "--config", f"only={name}")
-            speaks_its_dialect(Endpoint(f"http://127.0.0.1:{port}", deployment["engine"]))
+            speaks_its_dialect(Endpoint(url, deployment["engine"]))
             bench.dayzero("down")
             assert [bool(start["engine_version"]) for start in start_records(bench, name)] == [True]
     finally:

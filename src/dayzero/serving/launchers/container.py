@@ -25,11 +25,6 @@ from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment, Process
 from dayzero.study.fields import fingerprint
 
-# Not `run --rm`: then nobody could ask why it ended, and docker's client on podman always exits with 0.
-_RUN = """"$@"; status=$?
-[ "$({inspect} 2>/dev/null)" != true ] || echo "dayzero: the container ran out of memory (OOMKilled)"
-exit $status"""
-
 
 def context_of(deployment: Deployment, process: Process) -> str | None:
     return process.host or settings_of(deployment).context
@@ -96,14 +91,16 @@ class InContainer(Boxed):
             self.address = own, self.address[1]
         self.enter([*self._runtime.prefix, "exec", "--interactive", self.box.name])
 
+    def ended(self) -> str | None:
+        how = super().ended()
+        return f"{how}, as when its container runs out of memory" if how and "signal 9 " in how else how
+
     def _run(self) -> dict[str, Any]:
         launch, name, runtime = self.launch, self.box.name, shlex.join(self._runtime.prefix)
-        script = _RUN.format(
-            inspect=f"{runtime} container inspect --format '{{{{.State.OOMKilled}}}}' {name}"
-        )
         grace = math.ceil(launch.deployment.timeouts.stop)
+        # Not `run --rm`, with which docker's client on podman's socket always exits with 0.
         self._keeper = launch.keeper(
-            ["sh", "-c", script, "sh", *chain(*run_arguments(self.box, launch.deployment, self._context))],
+            list(chain(*run_arguments(self.box, launch.deployment, self._context))),
             {**os.environ, **self.box.private},
             cleanup=["sh", "-c", f"{runtime} stop -t {grace} {name}; {runtime} rm --force --volumes {name}"],
         )

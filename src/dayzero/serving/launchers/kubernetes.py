@@ -149,13 +149,18 @@ class InPod(Boxed):
         self._keeper = launch.keeper(
             ["sh", "-c", _FOLLOW, "sh", *logs], dict(os.environ), self._removal(name)
         )
-        done = subprocess.run(
-            [*self._kubectl.prefix, "create", f"--request-timeout={CALL_TIMEOUT}s", "--filename=-"],
-            input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
-            capture_output=True,
-            errors="replace",
-            pass_fds=[self._keeper.lifeline],  # so that a kill -9 of ours cannot put the removal first
-        )
+        try:
+            # No --request-timeout: with it, kubectl ignores the credentials of the Pod that it runs in.
+            done = subprocess.run(
+                [*self._kubectl.prefix, "create", "--filename=-"],
+                input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
+                capture_output=True,
+                errors="replace",
+                timeout=CALL_TIMEOUT,
+                pass_fds=[self._keeper.lifeline],  # so that a kill -9 of ours cannot put the removal first
+            )
+        except subprocess.TimeoutExpired:
+            raise DayzeroError(f"the cluster did not take the Pod {name} within {CALL_TIMEOUT} s") from None
         if done.returncode:
             raise DayzeroError(f"the cluster refused the Pod {name}: {' '.join(done.stderr.split())[:800]}")
         self._watch = Watch(self._kubectl.prefix, name)
