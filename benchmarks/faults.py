@@ -40,7 +40,7 @@ def main(count: int = 108, seed: int = 0) -> int:
     faults = list(itertools.islice(itertools.cycle(FAULTS), count))
     random.Random(seed).shuffle(faults)
     studies = [faults[index : index + FAULTS_A_STUDY] for index in range(0, count, FAULTS_A_STUDY)]
-    with ProcessPoolExecutor(3) as pool:
+    with ProcessPoolExecutor(2) as pool:
         outcomes = Counter(itertools.chain(*pool.map(one_study, itertools.count(seed * 1000), studies)))
     for (fault, outcome), times in sorted(outcomes.items()):
         print(f"{fault:22} {outcome:15} {times}")

@@ -35,6 +35,11 @@ def until(condition, seconds=120):
     return value
 
 
+def _gist(output):
+    """The jobs' own lines, and Snakemake's last words."""
+    return "\n".join(re.findall(r"^(?:\[\S+\] |- |  \| ).*", output, re.M)) + "\n...\n" + output[-800:]
+
+
 class Workbench:
     def __init__(self, folder, deployments=("a",), **keys):
         self.folder = folder
@@ -74,7 +79,7 @@ class Workbench:
 
     def finish(self, process, ok=True):
         output = process.communicate()[0]
-        assert (process.returncode == 0) == ok, output
+        assert (process.returncode == 0) == ok, _gist(output)
         assert "Traceback" not in output, output
         return output
 

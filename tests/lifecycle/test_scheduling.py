@@ -120,7 +120,7 @@ def test_checks_share_the_server_and_a_gate_stops_the_matrix(workbench):
 
 def test_other_weights_make_rounds_stale_and_damaged_ones_are_never_served(workbench):
     bench = workbench(rounds=1, model={"path": "weights"})
-    bench.study["deployments"]["a"]["command"] += ' "$MODEL"'
+    bench.study["deployments"]["a"]["command"] += " $MODEL"
     (bench.folder / "weights").mkdir()
     (bench.folder / "weights/model.bin").write_bytes(b"first")
     bench.run()

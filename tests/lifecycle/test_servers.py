@@ -106,6 +106,14 @@ def test_a_held_server_stops_at_its_idle_limit(workbench):
     assert len(bench.events("stop")) == 1
 
 
+def test_a_held_server_that_dies_is_held_no_longer(workbench):
+    bench = workbench()
+    bench.dayzero("up", "study.yaml", "a")
+    os.kill(bench.events("start")[0]["pid"], signal.SIGKILL)
+    until(lambda: not bench.alive())
+    assert "holds" not in bench.dayzero("status")
+
+
 def test_processes_start_in_order_know_each_other_and_die_together(workbench):
     bench = workbench(rounds=1)
     processes = {"back": {"command": engine("back")}, "front": {"command": engine("front") + " $BACK_PORT"}}

@@ -1,7 +1,7 @@
 import pytest
 
 from dayzero.redaction import redact, secrets_in
-from dayzero.study.command import flag_value, split, tidy, with_flags
+from dayzero.study.command import flag_value, quoting, split, tidy, with_flags
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,11 @@ def test_setup_lines_are_told_from_the_program(command, setup, program):
 
 def test_spaces_after_a_continuation_are_dropped():
     assert tidy("serve \\  \r\n  --port 1\r\n") == "serve \\\n  --port 1"
+
+
+def test_only_bare_model_paths_get_quotes():
+    command = """# it's $MODEL\nserve $MODEL/a ${MODEL} "$MODEL" '$MODEL' \\$MODEL $MODELS $FLAGS"""
+    assert quoting(command, ["MODEL"]) == command.replace("$MODEL/a ${MODEL}", '"$MODEL"/a "${MODEL}"')
 
 
 def test_flags_are_replaced_whole():

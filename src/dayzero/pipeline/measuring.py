@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from dayzero.checks.gates import unmet
 from dayzero.errors import DayzeroError
 from dayzero.pipeline.manifest import planned_deployment
 from dayzero.pipeline.ticket import Ticket
 from dayzero.records.base import Attempt
 from dayzero.records.checks import ChecksRecord
+from dayzero.records.gates import unmet
 from dayzero.records.layout import Results
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import Slot

@@ -3,15 +3,18 @@
 import os
 import shutil
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from dayzero.engines.endpoint import Endpoint, Unreachable
 from dayzero.errors import DayzeroError
+from dayzero.load.words import Vocabulary
 from dayzero.probes.diagnosis import likely_cause
 from dayzero.probes.run import before_load, once_ready
 from dayzero.records.layout import Results
@@ -47,7 +50,9 @@ class Server:
         self._note(error="interrupted before it was ready")
         try:
             self._start(say, keep_open)
-        except (DayzeroError, OSError) as error:
+        except Exception as error:  # even a fault of ours must not cost a load for every round
+            if not isinstance(error, DayzeroError | OSError):
+                traceback.print_exc()
             self.stop()
             self._note(error=self._with_log(f"the server did not start: {error}"))
             raise DayzeroError(self.record.error) from None
@@ -55,7 +60,7 @@ class Server:
     def _start(self, say: Say, keep_open: Sequence[int]) -> None:
         deployment = self.deployment
         prepared = prepare(self.study, deployment, say)
-        tokenizer = str(prepared.tokenizer) if prepared.tokenizer else None
+        tokenizer = self._readable(prepared.tokenizer)
         self.endpoint = replace(
             self.endpoint,
             api_key=deployment.api_key(),
@@ -89,14 +94,21 @@ class Server:
             self.monitor.scrape(replace(self.endpoint, url=launcher.url), name)
         if not self._launchers:
             self.monitor.scrape(self.endpoint, MAIN)
+        caveats = chain(self.record.caveats, *(each.caveats for each in self._launchers.values()))
         self._note(
             error=None,
             served_name=self.endpoint.model,
             engine_version=readiness.engine_version(self.endpoint),
-            caveats=list(
-                dict.fromkeys(caveat for each in self._launchers.values() for caveat in each.caveats)
-            ),
+            caveats=list(dict.fromkeys(caveats)),
         )
+
+    def _readable(self, tokenizer: Path | None) -> str | None:
+        """A new model's tokenizer may be too new for the library, and most work needs none."""
+        try:
+            return str(tokenizer) if tokenizer and Vocabulary(str(tokenizer)) else None
+        except DayzeroError as error:
+            self._note(caveats=[f"prompts were made without the model's tokenizer: {error}"])
+            return None
 
     def _launch(self, monitor: Monitor, peers: dict[str, str], say: Say) -> None:
         timeouts, began = self.deployment.timeouts, time.monotonic()

@@ -51,6 +51,7 @@ class Supervisor:
         self._loans: dict[bool, _Loan] = {}
         """By whether it is at a url: such a server can be used while another is held."""
         self._owner: Identity | None = None
+        self._held: str | None = None
         self._hold: float | None = None
         self._last_used = time.monotonic()
         self._deciding = threading.Lock()
@@ -76,6 +77,8 @@ class Supervisor:
                 connection, _ = listener.accept()
             except TimeoutError:
                 self._bury_dead()
+                if self._hold and False not in self._loans and not (self._owner and self._owner.alive()):
+                    self._let_go()
                 continue
             with closing(Channel(connection)) as channel, suppress(ConnectionError):
                 self._converse(channel)
@@ -122,6 +125,8 @@ class Supervisor:
             raise DayzeroError(
                 f"`dayzero up` holds a server with {other} here; run `dayzero down`, then this again"
             )
+        if not at_url and self._held != claim.deployment:  # it died, and its hold does not pass to another
+            self._let_go()
         for earlier in list(self._loans.values()):
             if earlier.server.deployment.url or not self._hold:
                 self._stop(earlier)
@@ -141,7 +146,7 @@ class Supervisor:
         server, deployment = loan.server, claim.study.deployments[claim.deployment]
         loan.last, server.deployment = claim, deployment
         if claim.hold:
-            self._hold = claim.hold
+            self._held, self._hold = claim.deployment, claim.hold
             held = Held(study=claim.study.study, deployment=claim.deployment, supervisor=Identity.own())
             write_atomic(private_file(".held"), held.model_dump_json())
         loan.served[claim.case, claim.round] += 1
@@ -166,8 +171,12 @@ class Supervisor:
         if self._host and False not in self._loans:
             host.end_strays()
 
-    def close(self) -> None:
+    def _let_go(self) -> None:
+        self._held = self._hold = None
         private_file(".held").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._let_go()
         for loan in list(self._loans.values()):
             self._stop(loan)
 

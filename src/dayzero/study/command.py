@@ -2,10 +2,11 @@
 
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 _TYPOGRAPHY = {"“": '"', "”": '"', "‘": "'", "’": "'", "—": "--", "–": "--", "\u00a0": "a plain space"}
 _WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;|&<>])+"""
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*"""  # and comments
 _GAP = r"(?:[ \t]|\\\n)+"
 _ASSIGNMENT = rf"[A-Za-z_]\w*=(?:\$\([^()]*\)|{_WORD})?"
 _SETUP_LINE = re.compile(
@@ -20,7 +21,7 @@ def tidy(command: str) -> str:
     command = re.sub(r"\\[ \t]+\n", "\\\\\n", command.replace("\r\n", "\n")).strip()
     # A plain or folded YAML scalar turns a continuation's line break into a space.
     command = re.sub(r"(?<= )\\ +(?=-)", "", command)
-    unquoted = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*""", "", command)
+    unquoted = re.sub(_QUOTED, "", command)
     for typographic, plain in _TYPOGRAPHY.items():
         if typographic in unquoted or re.search(rf"[{{,]\s*{typographic}\w+[”’]\s*:", command):
             raise ValueError(
@@ -44,6 +45,15 @@ def split(command: str) -> tuple[str, str]:
     if not (inline := _INLINE.match(command, end)):
         return setup, ""
     return setup + (f"\nexport {inline[1]}" if inline[1] else ""), inline[2]
+
+
+def quoting(command: str, variables: Collection[str]) -> str:
+    """Put quotes around these variables where recipes leave them out, since a path may hold a space."""
+
+    def quote(match: re.Match[str]) -> str:
+        return f'"{match[0]}"' if (match["bare"] or match["braced"]) in variables else match[0]
+
+    return re.sub(rf"{_QUOTED}|\\.|\$(?P<bare>\w+)|\$\{{(?P<braced>\w+)\}}", quote, command)
 
 
 def _flag(name: str) -> re.Pattern[str]:

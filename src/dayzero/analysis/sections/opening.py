@@ -7,8 +7,8 @@ from dayzero.analysis.environment import environment_facts
 from dayzero.analysis.families import matchups
 from dayzero.analysis.results import DeploymentResults, Outcome, StudyResults
 from dayzero.analysis.wording import brief, count, grouped, listing
-from dayzero.checks.gates import unmet
 from dayzero.records.checks import ChecksRecord
+from dayzero.records.gates import unmet
 from dayzero.records.rounds import RoundRecord
 
 _HARDWARE = ("GPUs", "NPUs", "CPU")

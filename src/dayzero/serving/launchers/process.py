@@ -17,7 +17,7 @@ from dayzero.serving.launchers.base import (
     visible_devices,
 )
 from dayzero.shell import Shell
-from dayzero.study.command import split
+from dayzero.study.command import quoting, split
 
 NO_USAGE_STATISTICS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -52,7 +52,8 @@ class LocalProcess(Launcher):
         self.shell = Shell(RUN_AFTER_SETUP, self._env | {"DAYZERO_SETUP": setup}, python)
 
     def go(self, peers: Mapping[str, str]) -> None:
-        env = {**peers, **self._env, "DAYZERO_COMMAND": self.launch.process.command}
+        command = quoting(self.launch.process.command, model_variables(self.launch.prepared.models))
+        env = {**self._env, **peers, "DAYZERO_COMMAND": command}
         env |= {name: Template(env[name]).safe_substitute(peers) for name in self.launch.process.env}
         self._keeper = self.launch.keeper(RUN_COMMAND, env)
         self.pid = self._keeper.pid
