@@ -72,7 +72,7 @@ def test_scaling_keeps_a_dip_and_claims_no_change_within_the_ranges(tmp_path):
         )
     findings = part(study, "Findings")
     assert "From concurrency 1 to 16, output throughput rises 8.0× on a (100.0 to 800.0 tok/s)." in findings
-    assert "P95 TTFT shows no change beyond the rounds' ranges" in findings
+    assert "P95 TTFT shows no clear change on a" in findings
     assert "output throughput on a is lower at C16 than at C4" in findings
 
 
@@ -148,7 +148,7 @@ def test_caveats_are_computed(tmp_path):
         "The medians of short-c1 on a mix rounds from different starts",
         "(a on host 1; b on host 2)",
         "different prompts in short-c1",
-        "In their settings: Program and --fast.",
+        "Settings that differ: Program and --fast.",
     ):
         assert sentence in part(study, "Caveats")
     assert "| Tensor parallel size | 8 |" in part(study, "Environment")
@@ -161,7 +161,7 @@ def test_faults_stand_apart_from_wrong_answers_and_retests_beside_originals(tmp_
     fault = check("text", "stream", "fail", fault="serving", detail="no usage")
     study.checks("a", "text", wrong, fault, check("text", "listed"), check("text", "json", "skipped"))
     study.checks("a", "text+retests", check("text", "plainer", retest_of="sum"))
-    assert "**1 serving fault on a.** text.stream: no usage." in part(study, "Findings")
+    assert "**1 serving fault on a.**\n  - text.stream: no usage" in part(study, "Findings")
     assert "a passed 1 of 3 (1 wrong answer, 1 serving fault, 1 skipped)" in part(study, "Findings")
     assert "| text | sum | wrong answer |\n| text | plainer (retest of sum) | pass |" in part(
         study, "Correctness"
@@ -175,7 +175,7 @@ def test_the_time_of_a_prompt_that_was_cut_is_no_finding(tmp_path):
     cut = check("recall", "1M/seed1", "fail", fault="serving", ttft_ms=100, facts={"tier": 2**20})
     study.checks("a", "recall", whole, cut, check("recall", "control", facts={"tier": 65536}))
     assert "recalled the codes of 1 of 2 documents, up to a tier of 64K" in part(study, "Findings")
-    assert "At the 64K tier, the median TTFT is 6.76 s on a." in part(study, "Findings")
+    assert "At the 64K-token tier, the median TTFT is 6.76 s on a." in part(study, "Findings")
 
 
 def test_a_search_that_never_broke_is_a_lower_bound_and_a_soak_shows_its_failures(tmp_path):

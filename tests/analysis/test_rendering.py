@@ -51,9 +51,9 @@ class Parsed(HTMLParser):
 
 
 def blocks_with(text):
-    point = Point(f"a{text}a", text)
+    point = Point(f"a{text}a", text, details=[Point("", text)])
     table = Table(f"a{text}a", [Column(text), Column("b")], [[text, Key(text, 0)], point], text)
-    return [Heading(text), Paragraph(text), Points([point]), Notice(point, [point]), Code(text), table]
+    return [Heading(text), Paragraph(text), Points([point]), Notice(point), Code(text), table]
 
 
 def from_markdown(block):

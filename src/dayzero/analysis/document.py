@@ -48,6 +48,7 @@ class Point:
     lead: str
     text: str
     tone: Tone = ""
+    details: Sequence["Point"] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,6 @@ class Points:
 @dataclass(frozen=True)
 class Notice:
     point: Point
-    details: Sequence[Point] = ()
 
 
 @dataclass(frozen=True)

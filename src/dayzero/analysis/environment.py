@@ -43,7 +43,7 @@ def _start_facts(start: StartRecord) -> Iterator[tuple[str, str]]:
         yield f"{model} files", f"{count(len(weights.files), 'file')}, {size / 1e9:,.2f} GB" if size else ""
         yield f"{model} digest", weights.digest
         for file in weights.derived:
-            yield f"{model} converted to", f"{file.path}, {file.size / 1e9:,.2f} GB, SHA256 {file.sha256}"
+            yield f"{model} as converted", f"{file.path}, {file.size / 1e9:,.2f} GB, SHA256 {file.sha256}"
     for image in provenance.images.values():
         yield "Image", image
     for path, sha256 in provenance.mounts.items():

@@ -38,9 +38,9 @@ def to_markdown(block: Block) -> str:
         case Paragraph():
             return _paragraph(block.text)
         case Points():
-            return "\n".join(f"- {_point(point)}" for point in block.items)
+            return "\n".join(f"- {_point(point)}{_details(point, '  ')}" for point in block.items)
         case Notice():
-            return "\n".join([f"> {_point(block.point)}", *(f"> - {_point(each)}" for each in block.details)])
+            return f"> {_point(block.point)}{_details(block.point, '> ')}"
         case Code():
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
             return _join([_caption(block.caption), f"{fence}\n{printable(block.text).rstrip()}\n{fence}"])
@@ -61,6 +61,10 @@ def _caption(text: str) -> str:
 
 def _point(point: Point) -> str:
     return f"{_caption(point.lead)} {_paragraph(point.text)}".strip()
+
+
+def _details(point: Point, indent: str) -> str:
+    return "".join(f"\n{indent}- {_point(each)}" for each in point.details)
 
 
 def _table(table: Table) -> str:

@@ -41,10 +41,13 @@ def to_html(block: Block) -> str:
         case Paragraph():
             return f"<p>{escape(block.text)}</p>"
         case Points():
-            items = "\n".join(f"<li{_class(point.tone)}>{_point(point)}</li>" for point in block.items)
+            items = "\n".join(
+                f"<li{_class(point.tone)}>{_point(point)}{to_html(Points(point.details))}</li>"
+                for point in block.items
+            )
             return f'<ul class="points">\n{items}\n</ul>' if items else ""
         case Notice():
-            details = to_html(Points(block.details))
+            details = to_html(Points(block.point.details))
             return f"<aside{_class('notice', block.point.tone)}><p>{_point(block.point)}</p>{details}</aside>"
         case Code():
             caption = f'<p class="caption">{escape(block.caption)}</p>' if block.caption else ""

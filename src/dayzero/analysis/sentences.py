@@ -26,6 +26,8 @@ def scaling(family: Family) -> str:
         changes = [(each, text) for each in (gain, *costs) if (text := _changes(same, each))]
         sentences += [f"{opening}, {each.noun} {text}." for each, text in changes[:1]]
         sentences += [f"{each.name} {text}." for each, text in changes[1:]]
+    if sentences and any(len(sweep[end].accepted) == 1 for sweep in sweeps for end in (0, -1)):
+        sentences.append("This rests on single rounds, which give no range to judge by.")
     dips = [text for each in (gain, costs[0]) for sweep in sweeps for text in _dips(sweep, each)]
     if dips:
         sentences.append(f"The curves are not monotonic: {listing(dips, 2)}.")
@@ -40,16 +42,14 @@ def _changes(sweeps: Sequence[Sweep], quantity: Quantity) -> str:
         if not low or not high or not low.median:
             continue
         verb = "rises" if high.median > low.median else "falls"
-        if min(low.rounds, high.rounds) == 1:
-            verb += ", in a single round,"
-        elif not low.apart_from(high):
+        if min(low.rounds, high.rounds) > 1 and not low.apart_from(high):
             verb = ""
         ends = f" ({quantity.number(low.median)} to {quantity.amount(high.median)})" * (len(sweeps) <= 2)
         ratios.setdefault(verb, {})[first.deployment + ends] = high.median / low.median
     return "; it ".join(
         f"{verb} {across(own, _change)}"
         if verb
-        else f"shows no change beyond the rounds' ranges on {listing(own)}"
+        else f"shows no clear change on {listing(own)}, as the rounds' ranges overlap"
         for verb, own in ratios.items()
     )
 

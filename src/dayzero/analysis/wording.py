@@ -76,7 +76,7 @@ def across(values: Mapping[str, float], show: Callable[[float], str]) -> str:
 def brief(text: str, limit: int = 240) -> str:
     """The first line of a message, fit to stand inside a sentence."""
     line = text.strip().partition("\n")[0].rstrip(" .:")
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return line if len(line) <= limit else re.sub(r"[\s,;:]+\S{0,20}$", "", line[:limit]) + " […]"
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

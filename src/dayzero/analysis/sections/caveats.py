@@ -151,7 +151,10 @@ def _unlike_setups(study: StudyResults) -> Iterator[Point]:
     compared = {case.deployment for same in matchups(study.cases).values() if same[1:] for case in same}
     names = [each.name for each in study.deployments if each.name in compared and each.accepted]
     sentences = []
-    sources = {"In their settings": settings_by_deployment(study), "In what ran": environment_facts(study)}
+    sources = {
+        "Settings that differ": settings_by_deployment(study),
+        "Other differences": environment_facts(study),
+    }
     for where, rows in sources.items():
         # That two engines are two engines is what the reader came for.
         if found := [row for row in differing([rows[name] for name in names]) if row.lower() != "engine"]:

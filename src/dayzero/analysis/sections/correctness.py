@@ -66,19 +66,20 @@ def _qualified(result: CheckResult) -> str:
 def fault_findings(study: StudyResults) -> Iterator[Point]:
     """Deployments of one engine tend to share their faults, and then share a finding."""
     faulty = grouped((row for row in rows_of(study) if outcome(row[1]) == FAULT), lambda row: row[0])
-    lists = {name: _causes([result for _, result in rows]) for name, rows in faulty.items()}
-    for (number, text), names in grouped(faulty, lambda name: (len(faulty[name]), lists[name])).items():
-        yield Point(f"{count(number, FAULT)} on {study.naming(names)}.", text, "bad")
+    causes = {name: _causes([result for _, result in rows]) for name, rows in faulty.items()}
+    for (number, details), names in grouped(faulty, lambda name: (len(faulty[name]), causes[name])).items():
+        where = f"{'each of ' * (len(names) > 1)}{listing(names)}"
+        yield Point(f"{count(number, FAULT)} on {where}.", "", "bad", details)
 
 
-def _causes(results: Sequence[CheckResult]) -> str:
+def _causes(results: Sequence[CheckResult]) -> tuple[Point, ...]:
     """One broken parser fails many checks, so each cause is said once."""
     causes = [
-        f"{listing(map(_qualified, same), 2)}: {cause}."
-        for cause, same in grouped(results, lambda result: brief(result.detail, 200)).items()
+        Point("", f"{listing(map(_qualified, same), 2)}: {cause}")
+        for cause, same in grouped(results, lambda result: brief(result.detail, 170)).items()
     ]
-    more = [f"The table of serving faults has {count(len(causes) - 3, 'more cause')}."] * bool(causes[3:])
-    return " ".join(causes[:3] + more)
+    more = Point("", f"The table of serving faults has {len(causes) - 3} more causes.")
+    return (*causes[:3], more) if causes[4:] else tuple(causes)
 
 
 def check_findings(study: StudyResults) -> Iterator[Point]:

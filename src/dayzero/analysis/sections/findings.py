@@ -8,7 +8,7 @@ from dayzero.analysis.quantities import ENERGY, headline
 from dayzero.analysis.results import StudyResults
 from dayzero.analysis.sections import attempts, capacity, correctness, quality
 from dayzero.analysis.sentences import leaders, scaling
-from dayzero.analysis.wording import across
+from dayzero.analysis.wording import across, grouped, listing
 
 
 def findings(study: StudyResults) -> list[Block]:
@@ -29,9 +29,9 @@ def findings(study: StudyResults) -> list[Block]:
 def _leaders(study: StudyResults) -> Iterator[Point]:
     text = [case for case in study.cases if case.plan.kind in ("fixed", "rate")]
     media = [case for case in study.cases if case.plan.kind == "media"]
-    for quantity in headline(text):
-        if sentences := leaders(text, quantity):
-            yield Point(f"{quantity.name}.", sentences)
+    for sentences, alike in grouped(headline(text), lambda quantity: leaders(text, quantity)).items():
+        if sentences:
+            yield Point(f"{listing(quantity.name for quantity in alike)}.", sentences)
     if sentences := leaders(media, headline(media)[0]):
         yield Point("Request throughput with media.", sentences)
 
@@ -47,7 +47,7 @@ def _scaling(study: StudyResults) -> Iterator[Point]:
     name, cases = next(pair for pair in matchups(family.cases).items() if any(c.accepted for c in pair[1]))
     sentences = [
         f"{each.name} is {across(medians, each.amount)}."
-        for each in headline(cases)[:3]
+        for each in (quantity.fitted(cases) for quantity in headline(cases)[:3])
         if (medians := each.medians(cases))
     ]
     about = ", ".join(filter(None, [family.shape, load_name(cases[0].plan)]))

@@ -1,5 +1,6 @@
 """The top of a page: what was compared, and whether the run is complete."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from dayzero.analysis.document import Block, Heading, Notice, Paragraph, Point, present
@@ -21,7 +22,7 @@ def title(study: StudyResults, page: str = "") -> str:
 
 
 def opening(study: StudyResults) -> list[Block]:
-    status = Notice(_status(study), _missing(study))
+    status = Notice(replace(_status(study), details=_missing(study)))
     return present(Heading(title(study), 1), Paragraph(_scope(study)), status, _imported(study))
 
 

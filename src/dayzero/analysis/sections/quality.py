@@ -85,7 +85,7 @@ def recall_chart(study: StudyResults, name: str) -> list[Chart]:
         }
         for tier, rows in grouped(timed, lambda row: _tier(row[1])).items()
     }
-    return bars(study, name, "Long-context TTFT, by context tier", _SECONDS, stats)
+    return bars(study, name, "Long-context TTFT, by context tier in tokens", _SECONDS, stats)
 
 
 def recall(study: StudyResults) -> list[Block]:
@@ -178,7 +178,7 @@ def _recall_sentences(study: StudyResults) -> Iterator[str]:
         tier = _tier(timed[-1][1])
         longest = grouped((row for row in timed if _tier(row[1]) == tier), lambda row: row[0])
         waits = {name: median(each.ttft_ms or 0 for _, each in own) for name, own in longest.items()}
-        yield f"At the {tokens(tier)} tier, the median TTFT is {across(waits, _SECONDS.amount)}."
+        yield f"At the {tokens(tier)}-token tier, the median TTFT is {across(waits, _SECONDS.amount)}."
 
 
 def _scores(study: StudyResults) -> Iterator[str]:
