@@ -135,4 +135,5 @@ def run_round(folder, server, case=None, *, endpoint=None, **options):
     record = measure(target, case or case_of(), folder=folder, **options)
     assert recompute(folder, record) == record.metrics
     assert record.valid == (not record.problems)
-    return record
+    # A busy machine may add this caveat to any round.
+    return record.model_copy(update={"caveats": [each for each in record.caveats if "ITL" not in each]})

@@ -72,10 +72,14 @@ def test_lag_must_exceed_both_limits(tmp_path, ttft, lag, invalid):
     assert ("own lag" in problems(tmp_path, requests)) == invalid
 
 
-def test_one_hiccup_is_not_lag_but_many_in_mid_stream_are(tmp_path):
-    calm, late = request([20, *[10] * 9]), request([20, *[10] * 9], lags_us={5: 80_000})
-    assert problems(tmp_path, [calm] * 7 + [late]) == ""
-    assert "own lag" in problems(tmp_path, [late] * 8)
+@pytest.mark.parametrize(
+    ("late_chunks", "itl_known", "valid"), [(2, True, True), (20, False, True), (60, False, False)]
+)
+def test_lag_in_mid_stream_costs_first_itl_and_then_the_round(tmp_path, late_chunks, itl_known, valid):
+    late = request([20, *[10] * 99], lags_us=dict.fromkeys(range(5, 5 + late_chunks), 30_000))
+    assert ("own lag" not in problems(tmp_path, [late] * 8)) == valid
+    metrics = summarize(tmp_path).metrics
+    assert (metrics["mean_itl_ms"], metrics["p95_itl_ms"]) == (10, 10 if itl_known else None)
 
 
 def test_concurrency_must_be_reached_and_held(tmp_path):

@@ -62,12 +62,15 @@ class Client:
         self, batch: Batch, writer: Writer, concurrency: int | None, schedule: Sequence[int] | None = None
     ) -> Outcome:
         """With a schedule, in microseconds from the start, `concurrency` is only a limit."""
-        # A full collection over everything that is imported would stop the loop for tens of milliseconds.
+        # Collections stop the loop: make them rare, and keep everything that is imported out of them.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)
         gc.freeze()
         try:
             return self._runner.run(_Run(self, batch, writer, concurrency, schedule).run())
         finally:
             gc.unfreeze()
+            gc.set_threshold(*thresholds)
 
     def close(self) -> None:
         self.pool.close()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from dayzero.load.endings import Ending, Endings, among
 from dayzero.load.prompts import Kind
+from dayzero.records.metrics import MAX_CHUNK_LAG_MS
 from dayzero.records.rounds import Metrics
 from dayzero.study.cases import Validity
 
@@ -36,6 +37,10 @@ def judge(endings: Endings, metrics: Metrics, kinds: Mapping[str, Kind], validit
         verdict.problems += _lag(metrics, validity)
     if good and not header.given_up:
         verdict.problems += _rate(endings) if header.rate else _concurrency(endings, metrics, validity)
+    if (metrics["p95_chunk_lag_ms"] or 0) > MAX_CHUNK_LAG_MS:
+        verdict.caveats.append(
+            "the client read too many chunks late to know ITL's percentiles; they are left out"
+        )
     if good and _buffered(metrics):
         verdict.caveats.append(
             "whole replies arrived at once; a proxy or gateway may be buffering the stream"

@@ -15,6 +15,8 @@ from dayzero.records.timings import Header, Objective, Request
 
 PERCENTILES = (90.0, 95.0, 99.0)
 WINDOWS = 10
+MAX_CHUNK_LAG_MS = 10
+"""Beyond this at P95, too many chunks share a time for the spread of their gaps to be known."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class _Tally:
         self.input = self.output = self.cached = self.cache_reported = 0
         self.starts, self.ends = array("q"), array("q")
         self.samples = {name: array("d") for name in ("ttft", "first_chunk", "tpot", "e2el")}
-        self.first_answers, self.ttft_lags = array("d"), array("d")
+        self.first_answers, self.lags = array("d"), array("d")
         self.itls, self.chunk_lags = Histogram(), Histogram()
         for request in requests:
             self.add(request)
@@ -153,7 +155,8 @@ class _Tally:
             self.first_answers.append(sum(request.gaps_us[: request.first_answer + 1]))
         self.itls.add(gaps)
         # In a closed loop a late start costs concurrency, not latency.
-        self.ttft_lags.append(request.lags_us.get(first, 0) + (request.late_us if self.header.rate else 0))
+        ttft_lag = request.lags_us.get(first, 0) + (request.late_us if self.header.rate else 0)
+        self.lags.append(max(ttft_lag, sum(request.lags_us.values()) / len(request.gaps_us)))
         self.chunk_lags.add(request.lags_us.values(), zeros=len(request.gaps_us) - len(request.lags_us))
         if self.header.objective:
             self.good += _within(self.header.objective, ttft, tpot)
@@ -174,25 +177,26 @@ class _Tally:
             "total_token_throughput": _ratio(self.input + self.output, duration),
             "max_concurrent_requests": self._peak(),
             "cached_ratio": _ratio(cached, self.input),
-            "p95_client_lag_ms": self._lag(),
+            "p95_client_lag_ms": self._p95_ms(Distribution.of(self.lags)),
+            "p95_chunk_lag_ms": self._p95_ms(self.chunk_lags.distribution()),
         }
         percentiles = sorted({*PERCENTILES, header.objective.percentile if header.objective else 95})
         for name, values in self.samples.items():
             metrics |= _describe(name, Distribution.of(values), percentiles)
         if self.first_answers:
             metrics |= _describe("first_answer", Distribution.of(self.first_answers), percentiles)
-        return metrics | _describe("itl", self.itls.distribution(), percentiles)
+        itl = _describe("itl", self.itls.distribution(), percentiles)
+        if (metrics["p95_chunk_lag_ms"] or 0) > MAX_CHUNK_LAG_MS:
+            itl = dict.fromkeys(itl) | {"mean_itl_ms": itl["mean_itl_ms"]}
+        return metrics | itl
 
     def _peak(self) -> int:
         ends = sorted(self.ends)
         begun = enumerate(sorted(self.starts), 1)
         return max((number - bisect_right(ends, start) for number, start in begun), default=0)
 
-    def _lag(self) -> float | None:
-        if self.header.client != "dayzero" or not self.completed:
-            return None
-        lags = Distribution.of(self.ttft_lags), self.chunk_lags.distribution()
-        return max(each.percentile(95) for each in lags) / 1e3
+    def _p95_ms(self, lags: Distribution) -> float | None:
+        return lags.percentile(95) / 1e3 if lags and self.header.client == "dayzero" else None
 
 
 def _within(goal: Objective, ttft_us: float, tpot_us: float | None) -> bool:
