@@ -112,8 +112,8 @@ def test_a_long_trace_keeps_its_peak_its_gap_and_only_its_own_cards(tmp_path):
     study.round("a", "short-c1", 1)
 
     def cards(second):
-        power = None if 900 < second < 1000 else 700 if second == 1234 else 100
-        return [Card(index=0, power_w=power), Card(index=1, power_w=999, own_processes=0)]
+        own = Card(index=0, power_w=700 if second == 1234 else 100)
+        return [] if 900 < second < 1000 else [own, Card(index=1, power_w=999, own_processes=0)]
 
     study.samples("a", (Sample(time=began + second, cards=cards(second)) for second in range(3000)))
     [chart] = charts_of(study.results)

@@ -23,7 +23,7 @@ from dayzero.analysis.quantities import Quantity
 from dayzero.analysis.results import DeploymentResults, StudyResults
 from dayzero.analysis.wording import NONE, grouped
 from dayzero.records.starts import StartRecord
-from dayzero.records.telemetry import Sample
+from dayzero.records.telemetry import Card, Sample
 
 _PEAKS = (
     Quantity("peak_card_utilization_percent", "One card: utilisation", "%", 0),
@@ -128,17 +128,15 @@ def _traces(study: StudyResults, deployment: DeploymentResults, start: StartReco
 
 def _tracks(samples: Sequence[Sample]) -> Iterator[tuple[Quantity, str, dict[str, Track]]]:
     hosts = grouped((sample for sample in samples if sample.source == "host"), lambda sample: sample.process)
-    cards = grouped(
-        ((sample, card) for own in hosts.values() for sample in own for card in sample.cards),
-        lambda pair: f"{pair[0].process} " * (len(hosts) > 1) + f"card {pair[1].index}",
-    )
-    used = {name: own for name, own in cards.items() if any(card.own_processes != 0 for _, card in own)}
+    cards: dict[str, list[tuple[float, Card | None]]] = {}
+    for process, own in hosts.items():
+        readings = [(sample.time, {card.index: card for card in sample.cards}) for sample in own]
+        for index in sorted({card.index for s in own for card in s.cards if card.own_processes != 0}):
+            # A sample without the card leaves a gap in its line.
+            name = f"{process} " * (len(hosts) > 1) + f"card {index}"
+            cards[name] = [(time, seen.get(index)) for time, seen in readings]
     for each in _OF_CARDS:
-        yield (
-            each,
-            "card",
-            {n: [(s.time, getattr(card, each.metric)) for s, card in own] for n, own in used.items()},
-        )
+        yield each, "card", {n: [(t, getattr(c, each.metric, None)) for t, c in r] for n, r in cards.items()}
     for each in _OF_PROCESSES:
         yield (
             each,

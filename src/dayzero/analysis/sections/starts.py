@@ -39,10 +39,8 @@ def probes(study: StudyResults) -> list[Block]:
         names = list(dict.fromkeys(name for name, _ in same))
         where = "all" if len(names) == len(study.names) > 1 else listing(names, 100)
         probe = same[0][1]
-        (skipped if probe.status == "skipped" and not probe.waived else ran).append(
-            [cells[0], where, *cells[1:]]
-        )
-    columns = [Column("Probe"), Column("Deployments", "label"), Column("Result"), Column("Evidence", "prose")]
+        (skipped if probe.status == "skipped" and not probe.waived else ran).append([*cells, where])
+    columns = [Column("Probe"), Column("Result", "label"), Column("Evidence", "prose"), Column("On", "label")]
     return section(
         "Probes",
         Table("What the probes found", columns, sorted(ran, key=lambda row: str(row[0]))),
