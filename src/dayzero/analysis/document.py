@@ -84,7 +84,7 @@ def text_of(cell: Cell) -> str:
 class Column:
     title: str | Key
     kind: Literal["name", "label", "number", "prose"] = "name"
-    """A name stays on one line; a label may wrap; prose keeps its own line breaks too."""
+    """A short name stays on one line; a label may wrap; prose keeps its own line breaks too."""
     group: str = ""
     """A title over this column and its neighbours of the same group."""
 

@@ -19,8 +19,11 @@ from dayzero.analysis.document import (
     Point,
     Points,
     Table,
+    text_of,
 )
 from dayzero.analysis.wording import printable
+
+_LONGEST_UNBROKEN = 16
 
 
 def escape(text: str) -> str:
@@ -103,7 +106,8 @@ def _row(table: Table, row: Sequence[Cell] | Point) -> str:
 
 
 def _data(column: Column, cell: Cell) -> str:
-    return f"<td{_class(column.kind, cell.tone if isinstance(cell, Marked) else '')}>{_cell(cell)}</td>"
+    kind = "label" if column.kind == "name" and len(text_of(cell)) > _LONGEST_UNBROKEN else column.kind
+    return f"<td{_class(kind, cell.tone if isinstance(cell, Marked) else '')}>{_cell(cell)}</td>"
 
 
 def _cell(cell: Cell) -> str:
