@@ -24,7 +24,9 @@ def at_a_glance(study: StudyResults) -> list[Block]:
     elif others := families(study, *MATRIX_KINDS):
         for quantity in headline(others[0].cases)[:2]:
             charts += family_bars(study, others[0], quantity, "compared")
-    notes = [f"{BARS_NOTE} C4 means four requests in flight."] if charts else []
+    notes = [BARS_NOTE] if charts else []
+    if charts and any(case.plan.concurrency for case in study.cases):
+        notes.append("C4 means four requests in flight.")
     notes += ["Long-context TTFT is the median over a tier's requests."] if recall else []
     return section("At a glance", Figure(" ".join(notes), charts + recall))
 

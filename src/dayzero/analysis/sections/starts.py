@@ -74,7 +74,8 @@ def topology(study: StudyResults) -> list[Block]:
             charts.append(
                 Chart(f"topology-{number}", title, "grid", "Card", "Card", categories=labels, grid=links)
             )
-        tables.append(_cards(f"The cards of {names}", cards, evidence.get("nodes") or {}))
+        if cards[1:] or cards[0].get("numa") is not None:
+            tables.append(_cards(f"The cards of {names}", cards, evidence.get("nodes") or {}))
     figure = Figure("The link between each pair of cards; darker is closer.", charts)
     return section("GPU and NUMA topology", figure, *tables)
 
