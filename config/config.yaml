@@ -20,7 +20,7 @@ cases:
 
 # A model this small gets many answers wrong; the report tells those apart from faults of serving.
 checks: [text, errors, recall, agreement]
-check_sampling: {max_tokens: 48}
+check_sampling: {max_tokens: 32}
 recall: {tiers: [512]}
 agreement: {max_tokens: 16}
 
@@ -31,7 +31,6 @@ deployments:
     command: |
       llama-server --model $MODEL --alias SmolLM2-135M-Instruct --host $HOST --port $PORT \
         --ctx-size 8192 --parallel 4 --threads 2 --no-cache-prompt --cache-ram 0 --metrics
-    context: 2048  # the four slots share --ctx-size
   f32:
     extends: q8_0
     model: {gguf: F32}

@@ -177,3 +177,17 @@ def test_jobs_see_the_same_study_as_the_planner(read, tmp_path):
     copy = Study.model_validate_json(study.model_dump_json(exclude_defaults=True))
     assert keys(copy) == keys(study)
     assert check_key(copy.deployments["fresh"], "text") == check_key(study.deployments["fresh"], "text")
+
+
+@pytest.mark.parametrize(
+    ("flags", "context"),
+    [
+        ("-c 32768", 32768),
+        ("--ctx-size 32768 -np 4", 8192),
+        ("-c 32768 --parallel 4 -kvu", 32768),
+        ("-np 4", None),
+    ],
+)
+def test_llama_cpp_shares_its_context_among_slots(read, flags, context):
+    study = read(DEMO.replace("engine: vllm", "engine: llama.cpp").replace(COMMAND, f"llama-server {flags}"))
+    assert study.deployments["fresh"].stated_context == context

@@ -1,5 +1,6 @@
 """A deployment: one way of serving the model, and what is asked of it."""
 
+import math
 import os
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -175,12 +176,8 @@ class Deployment(Shared):
 
     @cached_property
     def stated_context(self) -> int | None:
-        flags = ["--max-model-len", "--context-length", "--ctx-size"]
-        flags += ["-c"] if self.engine == "llama.cpp" else []
-        values = [flag_value(process.command, *flags) or "" for process in self.launches.values()]
-        return self.context or min(
-            (int(value) for value in values if value.isdigit() and int(value)), default=None
-        )
+        limits = (_context_in(process.command, self.engine) for process in self.launches.values())
+        return self.context or min(filter(None, limits), default=None)
 
     def api_key(self) -> str | None:
         """From the named variable, or else the key that the command gives the server."""
@@ -214,6 +211,18 @@ class Deployment(Shared):
 
     def server_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings().items() if key in _SERVER_KEYS}
+
+
+def _context_in(command: str, engine: str) -> int | None:
+    def number(*flags: str) -> int:
+        value = flag_value(command, *flags) or ""
+        return int(value) if value.isdigit() else 0
+
+    if engine != "llama.cpp":
+        return number("--max-model-len", "--context-length")
+    # Its slots each get an equal share, in whole blocks of 256, unless they use one cache.
+    slots = 1 if {"--kv-unified", "-kvu"} & set(command.split()) else number("--parallel", "-np") or 1
+    return math.ceil(number("--ctx-size", "-c") / slots / 256) * 256
 
 
 def conceal(value: Any, found: set[str], name: str = "") -> Any:

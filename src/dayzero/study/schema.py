@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from dayzero.study.cases import Case
+from dayzero.study.checks import require_all_used
 from dayzero.study.deployments import Deployment
 from dayzero.study.fields import Name, Strict, fingerprint
 
@@ -23,9 +24,10 @@ class Study(Strict):
     file: Path
 
     @model_validator(mode="after")
-    def _bounded(self) -> Self:
+    def _coherent(self) -> Self:
         for each in self.deployments.values():
             each._folder = self.file.parent
+        require_all_used(self.deployments.values())
         total = sum(each.rounds_of(case) for each in self.deployments.values() for case in each.matrix)
         if total > MAX_STUDY_ROUNDS:
             raise ValueError(
