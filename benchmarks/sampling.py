@@ -36,6 +36,9 @@ def main() -> None:
             f"| {run.tpot_error:.3%} | {run.tokens_per_s:,.0f} |"
         )
     off, on = map(median, columns)
+    for name, run in (("off", off), ("on", on)):
+        for problem in run.problems:
+            print(f"with sampling {name}: {problem}")
     targets = {
         f"TTFT rises by at most {MOST_TTFT_MS} ms": on.added_ttft_ms - off.added_ttft_ms <= MOST_TTFT_MS,
         f"the TPOT error rises by at most {MOST_TPOT:.1%}": on.tpot_error - off.tpot_error <= MOST_TPOT,
