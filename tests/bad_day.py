@@ -166,7 +166,7 @@ class BadDay:
         kind = self.random.choice(
             ["round*.json", "attempt.json", "*.last", "manifest.json", "start.json", "*.jsonl"]
         )
-        # One damaged copy of a round can be mended from the other; losing both is a second fault.
+        # One damaged copy of a round is mended from the other; losing both is a second fault.
         whole = all(map(_is_json, self.bench.results.rglob("attempt.json")))
         files = sorted(self.bench.results.rglob(kind)) if whole or kind != "round*.json" else []
         if files:

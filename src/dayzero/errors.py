@@ -1,5 +1,15 @@
 """The one error that users see."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class DayzeroError(Exception):
     """Says what happened, where, and what to do. Shown without a traceback."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The fix for a name that is not known."""
+    known = list(dict.fromkeys(choices))
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"

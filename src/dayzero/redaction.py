@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 MASK = "[redacted]"
 
@@ -57,3 +58,19 @@ def mask_values(text: str, secrets: Iterable[str]) -> str:
         if len(secret) >= _MIN_LENGTH:
             text = text.replace(secret, MASK)
     return text
+
+
+def conceal(value: Any, found: set[str] | None = None, name: str = "") -> Any:
+    """A copy of the settings with secrets masked; the secrets are added to `found`."""
+    found = set() if found is None else found
+    if isinstance(value, dict):
+        return {key: conceal(item, found, str(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [conceal(item, found, name) for item in value]
+    if not isinstance(value, str):
+        return value
+    if is_secret_name(name) and not value.startswith("$"):
+        found.add(value)
+        return MASK
+    found |= secrets_in(value)
+    return redact(value)

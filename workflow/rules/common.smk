@@ -42,15 +42,14 @@ with plain_errors():
     else:
         RUN = Run(study_file(), workflow.config_settings.config)
 
-RESULTS = str(RUN.results.folder)
-MARKERS = str(RUN.markers)
-LOGS = str(STATE / "logs" / RUN.study.study)
-ROUND = RESULTS + "/{deployment}/{case}/round{round}.json"
-CHECKS = RESULTS + "/{deployment}/_checks/{group}.json"
+MARKERS = RUN.markers
+LOGS = STATE / "logs" / RUN.study.study
+ROUND = str(RUN.results.folder / "{deployment}/{case}/round{round}.json")
+CHECKS = str(RUN.results.folder / "{deployment}/_checks/{group}.json")
 FIRST = 1_000_000
 
 # With exec, the job is Snakemake's own child and dies with it.
-JOB = "exec " + shlex.join([sys.executable, "-P", "-m", "dayzero.pipeline.job", str(RUN.ticket)])
+JOB = shlex.join(["exec", sys.executable, "-P", "-m", "dayzero.pipeline.job", str(RUN.ticket)])
 
 
 wildcard_constraints:

@@ -7,13 +7,15 @@ rule round:
     output:
         ROUND,
     log:
-        LOGS + "/{deployment}/{case}/round{round}.log",
+        LOGS / "{deployment}/{case}/round{round}.log",
     priority: priority_of(ROUND)
     threads: workflow.cores
+    params:
+        job=JOB,
     message:
         "Measuring {output}"
     shell:
-        "{JOB} {log:q} round {wildcards.deployment:q} {wildcards.case:q} {wildcards.round}"
+        "{params.job} {log:q} round {wildcards.deployment:q} {wildcards.case:q} {wildcards.round}"
 
 
 rule checks:
@@ -22,28 +24,32 @@ rule checks:
     output:
         CHECKS,
     log:
-        LOGS + "/{deployment}/_checks/{group}.log",
+        LOGS / "{deployment}/_checks/{group}.log",
     priority: priority_of(CHECKS)
     threads: workflow.cores
+    params:
+        job=JOB,
     message:
         "Checking {output}"
     shell:
-        "{JOB} {log:q} checks {wildcards.deployment:q} {wildcards.group:q}"
+        "{params.job} {log:q} checks {wildcards.deployment:q} {wildcards.group:q}"
 
 
 rule gate:
     input:
         gate_checks,
     output:
-        touch(MARKERS + "/{deployment}/gate"),
+        touch(MARKERS / "{deployment}/gate"),
     log:
-        LOGS + "/{deployment}/gate.log",
+        LOGS / "{deployment}/gate.log",
     priority: FIRST
     threads: workflow.cores
+    params:
+        job=JOB,
     message:
         "Holding {wildcards.deployment} to its gates"
     shell:
-        "{JOB} {log:q} gate {wildcards.deployment:q}"
+        "{params.job} {log:q} gate {wildcards.deployment:q}"
 
 
 rule measure:

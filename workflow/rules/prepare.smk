@@ -3,23 +3,27 @@
 
 rule weights:
     output:
-        touch(MARKERS + "/{deployment}/weights"),
+        touch(MARKERS / "{deployment}/weights"),
     log:
-        LOGS + "/{deployment}/weights.log",
+        LOGS / "{deployment}/weights.log",
     priority: FIRST
+    params:
+        job=JOB,
     message:
         "Fetching and verifying the weights of {wildcards.deployment}"
     shell:
-        "{JOB} {log:q} weights {wildcards.deployment:q}"
+        "{params.job} {log:q} weights {wildcards.deployment:q}"
 
 
 rule engine:
     output:
-        touch(MARKERS + "/{deployment}/engine"),
+        touch(MARKERS / "{deployment}/engine"),
     log:
-        LOGS + "/{deployment}/engine.log",
+        LOGS / "{deployment}/engine.log",
     priority: FIRST
+    params:
+        job=JOB,
     message:
         "Pinning and installing the engine of {wildcards.deployment}"
     shell:
-        "{JOB} {log:q} engine {wildcards.deployment:q}"
+        "{params.job} {log:q} engine {wildcards.deployment:q}"

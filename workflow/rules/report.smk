@@ -4,9 +4,11 @@ rule report:
     input:
         RUN.outputs(),
     log:
-        LOGS + "/report.log",
+        LOGS / "report.log",
     threads: workflow.cores
+    params:
+        job=JOB,
     message:
         f"Writing {RUN.results.report_dir}/index.html"
     shell:
-        "{JOB} {log:q} report"
+        "{params.job} {log:q} report"

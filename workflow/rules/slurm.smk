@@ -2,7 +2,7 @@
 from dayzero.pipeline import slurm
 
 # An allocation reads this file again under another run id, so there the id is a wildcard.
-ALLOTTED = str(STATE) + "/runs/{run}/{deployment}"
+ALLOTTED = STATE / "runs/{run}/{deployment}"
 
 
 localrules:
@@ -16,12 +16,12 @@ localrules:
 
 rule allocation:
     input:
-        ALLOTTED + "/weights",
-        ALLOTTED + "/engine",
+        ALLOTTED / "weights",
+        ALLOTTED / "engine",
     output:
-        touch(ALLOTTED + "/allocation"),
+        touch(ALLOTTED / "allocation"),
     log:
-        str(STATE) + "/logs/allocations/{run}/{deployment}.log",
+        STATE / "logs/allocations/{run}/{deployment}.log",
     resources:
         nodes=1,
         gpu=lambda wildcards: slurm.gpus(RUN.study.deployments[wildcards.deployment]),
@@ -43,7 +43,7 @@ rule round:
     output:
         update(ROUND),
     log:
-        LOGS + "/{deployment}/{case}/round{round}.log",
+        LOGS / "{deployment}/{case}/round{round}.log",
     shell:
         "test -e {output:q}"
 
@@ -54,7 +54,7 @@ rule checks:
     output:
         update(CHECKS),
     log:
-        LOGS + "/{deployment}/_checks/{group}.log",
+        LOGS / "{deployment}/_checks/{group}.log",
     shell:
         "test -e {output:q}"
 

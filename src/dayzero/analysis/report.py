@@ -2,7 +2,6 @@
 
 import base64
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import nbformat
@@ -17,12 +16,13 @@ from dayzero.analysis.pages import page_html
 from dayzero.analysis.results import StudyResults, read_results
 from dayzero.analysis.summary import checks_csv, summary_csv
 from dayzero.files import bundled, locked, write_atomic
+from dayzero.progress import Say
 from dayzero.records.layout import Results
 
 Files = dict[str, str | bytes]
 
 
-def build_report(results: Results, output: Path, say: Callable[[str], None]) -> None:
+def build_report(results: Results, output: Path, say: Say) -> None:
     """Files in `output` that are no part of a report are left alone."""
     results.manifest()  # refuses a study without results before any folder is made
     output.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def _remove_report(output: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _render(study: StudyResults, output: Path, say: Callable[[str], None]) -> Files:
+def _render(study: StudyResults, output: Path, say: Say) -> Files:
     """Every file of the report, ending with index.html, whose presence then shows that all are there."""
     records = _relative(study.records.folder, output)
     files: Files = {}

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dayzero.analysis.results import StudyResults, as_study
+from dayzero.analysis.sections.correctness import FAULT, WRONG, outcome
 from dayzero.analysis.wording import printable
+from dayzero.records.checks import CheckResult
 from dayzero.records.layout import Results
 
 
@@ -34,11 +36,18 @@ def summary_csv(results: Results | StudyResults) -> str:
 
 def checks_csv(results: Results | StudyResults) -> str:
     rows = [
-        (deployment, result.group, result.check, result.status, result.detail)
+        (deployment, result.group, result.check, result.status, _detail(result))
         for deployment, checked in as_study(results).checks.items()
         for result in checked
     ]
     return _csv(("deployment", "group", "check", "status", "detail"), rows)
+
+
+def _detail(result: CheckResult) -> str:
+    """The columns are fixed, so the kind of a failure, and what a retest belongs to, lead the detail."""
+    kind = outcome(result) if result.status == "fail" else ""
+    leads = [f"retest of {result.retest_of}"] * bool(result.retest_of) + [kind] * (kind in (FAULT, WRONG))
+    return ": ".join([*leads, result.detail])
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:

@@ -5,7 +5,7 @@ import math
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from dayzero.checks import evidence
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.provenance.environments import install
 from dayzero.records.checks import CheckResult
 from dayzero.redaction import mask_values
@@ -29,7 +30,7 @@ class _Failed(DayzeroError):
         self.log = log
 
 
-def prepare(study: Study, deployment: Deployment, say: Callable[[str], None]) -> None:
+def prepare(study: Study, deployment: Deployment, say: Say) -> None:
     """Installs the harness and has it load the tasks, which fetches their data."""
     settings = deployment.accuracy
     if settings.task_folder and not study.locate(settings.task_folder).is_dir():
@@ -43,7 +44,7 @@ def prepare(study: Study, deployment: Deployment, say: Callable[[str], None]) ->
 
 
 def run(
-    endpoint: Endpoint, study: Study, deployment: Deployment, folder: Path, say: Callable[[str], None]
+    endpoint: Endpoint, study: Study, deployment: Deployment, folder: Path, say: Say
 ) -> Iterator[CheckResult]:
     settings, secrets = deployment.accuracy, deployment.secrets() | {endpoint.api_key or ""}
     # The key travels in the environment. Data sets may need the proxy; the server is never behind it.

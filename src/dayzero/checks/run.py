@@ -1,6 +1,6 @@
 """Runs one group of checks against a server, and turns what happened into results and evidence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from dayzero.checks.groups import agreement, code, custom, errors, reasoning, re
 from dayzero.checks.verdicts import CannotCheck, NoAnswer, Verdict
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.records.checks import CheckResult
 from dayzero.study.checks import RETESTS
 from dayzero.study.deployments import Deployment
@@ -21,7 +22,7 @@ SHOWN = 600
 """Characters of a prompt, a reply or a detail in a result."""
 
 
-def prepare_groups(study: Study, deployment: Deployment, say: Callable[[str], None]) -> None:
+def prepare_groups(study: Study, deployment: Deployment, say: Say) -> None:
     """Does now whatever could otherwise fail after the model has loaded."""
     for group in deployment.checks:
         for name, written in deployment.custom_in(group).items():
@@ -44,7 +45,7 @@ def run_group(
     deployment: Deployment,
     group: str,
     folder: Path,
-    say: Callable[[str], None],
+    say: Say,
 ) -> list[CheckResult]:
     """`group` is a key of `check_groups()`. Nothing that a server does makes this raise."""
     if group == "accuracy":

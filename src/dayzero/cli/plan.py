@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from dayzero.errors import DayzeroError
+from dayzero.errors import DayzeroError, suggest
 from dayzero.pipeline.tasks import tasks_of
 from dayzero.redaction import redact
 from dayzero.serving.preview import preview
 from dayzero.study.cases import Case
 from dayzero.study.deployments import Deployment
-from dayzero.study.reader import read_study, suggest
+from dayzero.study.reader import read_study
 from dayzero.study.schema import Study
 
 _KINDS = {
@@ -30,9 +30,7 @@ def plan(
     """Show the commands or manifests, the server starts, and the numbers of rounds and requests."""
     read = read_study(study)
     if deployment and deployment not in read.deployments:
-        raise DayzeroError(
-            f"{study} has no deployment {deployment}{suggest(deployment, list(read.deployments))}"
-        )
+        raise DayzeroError(f"{study} has no deployment {deployment}; {suggest(deployment, read.deployments)}")
     shown = [each for each in read.deployments.values() if deployment in (None, each.name)]
     parts = [read.study + (f": {read.title}" if read.title else "")]
     parts += [_describe(read, each) for each in shown] + [_totals(read, shown)]

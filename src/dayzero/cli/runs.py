@@ -43,5 +43,9 @@ def rerun(
 
 def _become_snakemake(study: Path, options: list[str]) -> NoReturn:
     """By exec, so that signals reach Snakemake itself."""
+    if "--profile" in options[:-1]:  # such as `slurm`, which ships with us
+        index = options.index("--profile") + 1
+        if not Path(options[index]).exists() and (shipped := bundled("profiles") / options[index]).is_dir():
+            options = [*options[:index], str(shipped), *options[index + 1 :]]
     ours = ["--snakefile", str(bundled("Snakefile")), "--configfile", str(study.absolute())]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *options, *ours])

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from dayzero.errors import DayzeroError
+from dayzero.errors import DayzeroError, suggest
 from dayzero.pipeline.run import lock_folder
 from dayzero.processes import Identity
 from dayzero.serving.lease import lease, shut_down
 from dayzero.serving.protocol import Claim
 from dayzero.study.fields import Seconds
-from dayzero.study.reader import read_study, suggest
+from dayzero.study.reader import read_study
 
 
 def up(
@@ -23,9 +23,7 @@ def up(
     """Verify and start a server, and hold it for later runs until `dayzero down` or the idle limit."""
     read = read_study(study)
     if not (chosen := read.deployments.get(deployment)):
-        raise DayzeroError(
-            f"{study} has no deployment {deployment}" + suggest(deployment, list(read.deployments))
-        )
+        raise DayzeroError(f"{study} has no deployment {deployment}; {suggest(deployment, read.deployments)}")
     if chosen.url:
         raise DayzeroError(f"{deployment} has a url, so it is not dayzero's to start")
     try:

@@ -9,7 +9,7 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from itertools import zip_longest
@@ -24,6 +24,7 @@ from dayzero.errors import DayzeroError
 from dayzero.exchange import site as sites
 from dayzero.exchange.contents import contents
 from dayzero.exchange.recompute import recompute_study
+from dayzero.progress import Say
 from dayzero.records.base import DamagedRecord
 
 _SUMMARIES = ("summary.csv", "checks.csv")
@@ -37,7 +38,7 @@ class Audit:
     unverified: list[str] = field(default_factory=list)
 
 
-def audit_site(site: Path, say: Callable[[str], None], expect: str | None = None) -> Audit:
+def audit_site(site: Path, say: Say, expect: str | None = None) -> Audit:
     """Each stage relies on the one before it, so the first that fails is the last."""
     for name in sites.SUMS, sites.SEAL:
         if not (site / name).is_file():
@@ -98,7 +99,7 @@ def _records(site: Path, seal: sites.Seal, audit: Audit) -> None:
         )
 
 
-def rebuild(site: Path, study: str, folder: Path, say: Callable[[str], None]) -> Path:
+def rebuild(site: Path, study: str, folder: Path, say: Say) -> Path:
     """All that a site should hold beside its records, built in `folder` from links to them."""
     theirs, ours = sites.site_results(site.absolute(), study), sites.site_results(folder, study)
     ours.folder.mkdir(parents=True)

@@ -4,7 +4,7 @@ import gzip
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from dayzero.analysis.report import build_report
@@ -15,6 +15,7 @@ from dayzero.exchange.contents import contents
 from dayzero.exchange.private import learn
 from dayzero.exchange.recompute import recompute_study
 from dayzero.exchange.scrubbing import Scrubber
+from dayzero.progress import Say
 from dayzero.records.layout import Results
 
 _BASE64_IMAGE = re.compile(r'"image/png": "[^"]*"')
@@ -24,7 +25,7 @@ _BLOCK = 4 * 2**20
 def publish_site(
     results: Results,
     output: Path,
-    say: Callable[[str], None],
+    say: Say,
     hide: Iterable[str] = (),
     keep: Iterable[str] = (),
 ) -> sites.Seal:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,7 +20,7 @@ from dayzero.load.warmup import Warmup, warmups_of
 from dayzero.records import metrics, timings
 from dayzero.records.rounds import Metrics, RoundRecord, SloStep
 from dayzero.records.timings import NOT_SENT, Header, Objective, Request, Writer
-from dayzero.redaction import MASK, is_secret_name, redact
+from dayzero.redaction import conceal
 from dayzero.study.cases import Case, Prompts, Slo, Validity
 
 _DEFAULT_VALIDITY = Validity()
@@ -48,7 +47,7 @@ def measure(
     """
     folder.mkdir(parents=True, exist_ok=True)
     kinds = kinds_of(case, endpoint, prompts)
-    if case.client == "vllm" and any(_without_secrets(kind.fields) != kind.fields for kind in kinds.values()):
+    if case.client == "vllm" and any(conceal(kind.fields) != kind.fields for kind in kinds.values()):
         raise DayzeroError(
             f"case {case.name}: `client: vllm` would show the secret in extra_body in its arguments; "
             "use api_key_env, or our own client"
@@ -194,20 +193,10 @@ class _Round:
             seed=warmup.author.seed,
             prompts="+".join(sorted({kind.form for kind in warmup.kinds.values()})),
             prompts_sha256=next(iter(digests), None),
-            request=_without_secrets(fields.get("", fields)),
+            request=conceal(fields.get("", fields)),
             steps=self.summary.steps,
             windows=self.summary.windows,
             kinds=self.summary.kinds,
             warmup_answers=warmup.answers,
             metrics=self.summary.metrics,
         )
-
-
-def _without_secrets(value: Any, name: str = "") -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(item, key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(item, name) for item in value]
-    if isinstance(value, str):
-        return MASK if is_secret_name(name) else redact(value)
-    return value

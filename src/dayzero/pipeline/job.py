@@ -6,7 +6,6 @@ Each verb imports only what it needs, because this runs once for every round.
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from dayzero.pipeline import measuring
 from dayzero.pipeline.manifest import store_manifest
 from dayzero.pipeline.ticket import THREAD_VARIABLES, Ticket
 from dayzero.processes import die_with_parent
+from dayzero.progress import Say
 from dayzero.records.layout import Results
 from dayzero.records.starts import StartRecord
 from dayzero.redaction import mask_values
@@ -22,16 +22,16 @@ from dayzero.serving import lease
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import server_key
 
-Say = Callable[[str], None]
-
 
 def _prepare(ticket: Ticket, deployment: Deployment, step: str, say: Say) -> None:
+    from dayzero.probes.run import check_waivers
     from dayzero.serving.preparation import prepare_engine, prepare_weights
 
     try:
         if step == "weights":
             prepare_weights(ticket.study, deployment, say)
         else:
+            check_waivers(deployment)
             prepare_engine(ticket.study, deployment, say)
             if deployment.check_groups():
                 from dayzero.checks.run import prepare_groups

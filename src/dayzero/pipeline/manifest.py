@@ -8,9 +8,9 @@ from dayzero.files import bundled, write_atomic
 from dayzero.provenance.lock import pins
 from dayzero.records.layout import Results
 from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
-from dayzero.redaction import redact
+from dayzero.redaction import conceal, redact
 from dayzero.study.cases import Case
-from dayzero.study.deployments import Deployment, conceal
+from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study, case_key, check_key, server_key
 
 
@@ -21,7 +21,7 @@ def planned_case(deployment: Deployment, case: Case) -> PlannedCase:
         kind=case.kind,
         rounds=deployment.rounds_of(case),
         key=case_key(deployment, case),
-        settings=conceal(case.stated(), set()),
+        settings=conceal(case.stated()),
     )
 
 

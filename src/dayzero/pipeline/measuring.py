@@ -8,6 +8,7 @@ from typing import TypeVar
 from dayzero.errors import DayzeroError
 from dayzero.pipeline.manifest import planned_deployment
 from dayzero.pipeline.ticket import Ticket
+from dayzero.progress import Say
 from dayzero.records.base import Attempt
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.gates import unmet
@@ -20,7 +21,6 @@ from dayzero.serving.protocol import Claim
 from dayzero.study.deployments import Deployment
 
 R = TypeVar("R", bound=Attempt)
-Say = Callable[[str], None]
 
 
 def run_round(ticket: Ticket, deployment: Deployment, case_name: str, number: int, say: Say) -> None:

@@ -1,12 +1,12 @@
 """Runs the probes of one process. A new probe is one function and one row here."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Any
 
-from dayzero.errors import DayzeroError
+from dayzero.errors import DayzeroError, suggest
 from dayzero.probes import allreduce, cards, cuda, host, software, topology
 from dayzero.probes.setting import Setting, Survey, Verdict, uses_cards
+from dayzero.progress import Say
 from dayzero.records.starts import ProbeResult
 from dayzero.redaction import mask_values
 from dayzero.remote import courier
@@ -25,14 +25,11 @@ _ONLY_WARN = {"topology", "host", "packages", "dependencies", "affinity"}
 def check_waivers(deployment: Deployment) -> None:
     for name in deployment.waive:
         if name not in NAMES:
-            close = get_close_matches(name, NAMES, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the probes are {', '.join(NAMES)}"
+            hint = suggest(name, NAMES)
             raise DayzeroError(f"deployments.{deployment.name}.waive: no probe is named {name}; {hint}")
 
 
-def before_load(
-    shell: Shell, deployment: Deployment, process: str, say: Callable[[str], None]
-) -> list[ProbeResult]:
+def before_load(shell: Shell, deployment: Deployment, process: str, say: Say) -> list[ProbeResult]:
     """Every probe but `affinity`. The caller stops on a failure that is not waived."""
     check_waivers(deployment)
     setting = _setting(shell, deployment, process, "survey.before_load")

@@ -11,9 +11,9 @@ import rattler
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir
+from dayzero.progress import INTERVAL, Say, in_units
 from dayzero.provenance.conda_file import CondaFile, conda_platform
 from dayzero.provenance.lock import Package
-from dayzero.provenance.progress import INTERVAL, Say, in_units
 from dayzero.redaction import redact
 
 Result = TypeVar("Result")

@@ -12,10 +12,10 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
+from dayzero.progress import INTERVAL, Say
 from dayzero.provenance import llama
 from dayzero.provenance.download import require_space
 from dayzero.provenance.llama import Json, refuse
-from dayzero.provenance.progress import INTERVAL, Say
 from dayzero.provenance.structure import read_header
 
 _FILE_TYPES = {

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from dayzero.errors import DayzeroError
-from dayzero.provenance.progress import Progress, in_units
+from dayzero.progress import Progress, in_units
 
 Result = TypeVar("Result")
 RETRY_DELAYS = (0.5, 1, 2, 4, 8)

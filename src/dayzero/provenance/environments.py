@@ -11,9 +11,9 @@ from pathlib import Path
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir, locked, write_atomic
+from dayzero.progress import INTERVAL, Say
 from dayzero.provenance.conda_file import CondaFile, read_conda_file
 from dayzero.provenance.lock import LockedEnvironment, Locker, Package, environment_key
-from dayzero.provenance.progress import INTERVAL, Say
 from dayzero.redaction import redact
 from dayzero.study.schema import Study
 

@@ -14,7 +14,7 @@ from typing import TypedDict
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked, write_atomic
-from dayzero.provenance.progress import Progress, Say, in_units
+from dayzero.progress import Progress, Say, in_units
 
 _CHUNK = 256 * 1024  # stays in a core's own cache between the read and the hash
 _MAX_THREADS = 32

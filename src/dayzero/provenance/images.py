@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir, write_atomic
+from dayzero.progress import Say
 from dayzero.provenance.lock import LockedImage, Locker, image_key, image_platform
-from dayzero.provenance.progress import Say
 from dayzero.provenance.references import parse
 from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment

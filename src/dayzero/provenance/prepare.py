@@ -9,12 +9,12 @@ import re
 from pathlib import Path
 
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.provenance import images, weights
 from dayzero.provenance.conda_file import read_conda_file
 from dayzero.provenance.environments import install_locked, lock_environment
 from dayzero.provenance.lock import Lock, Locker, environment_of, images_of, mount_hashes, pins, write_lock
 from dayzero.provenance.prepared import Prepared
-from dayzero.provenance.progress import Say
 from dayzero.provenance.remote import Site
 from dayzero.records.provenance import Provenance
 from dayzero.shell import Shell

@@ -16,12 +16,12 @@ from typing import TypeVar, cast
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir
-from dayzero.provenance.progress import Say
+from dayzero.progress import Say
 from dayzero.shell import Shell
 
 Result = TypeVar("Result")
-_MODULES = ["errors", "files"] + [
-    f"provenance.{name}" for name in ("progress", "hashing", "structure", "download", "hubs", "store")
+_MODULES = ["errors", "files", "progress"] + [
+    f"provenance.{name}" for name in ("hashing", "structure", "download", "hubs", "store")
 ]
 _WORKER = """
 import json, os, sys, threading, types

@@ -15,11 +15,11 @@ from typing import TypedDict
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked
+from dayzero.progress import Progress, Say, in_units
 from dayzero.provenance import hubs, structure
 from dayzero.provenance.download import download, require_space, size_of
 from dayzero.provenance.hashing import File, digest_of, hash_files, walk
 from dayzero.provenance.hubs import Hub, Listed
-from dayzero.provenance.progress import Progress, Say, in_units
 
 _DOWNLOADS = 8
 _MAX_NAMED = 10

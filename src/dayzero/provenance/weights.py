@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir, locked, write_atomic
+from dayzero.progress import Say
 from dayzero.provenance import store
 from dayzero.provenance.hashing import File, digest_of, hash_files
 from dayzero.provenance.hubs import Hub, hub_for, matching
 from dayzero.provenance.lock import LockedModel, Locker, model_key
-from dayzero.provenance.progress import Say
 from dayzero.provenance.remote import Site
 from dayzero.provenance.structure import gguf_models
 from dayzero.records.provenance import HashedFile, Weights

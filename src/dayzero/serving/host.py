@@ -4,7 +4,6 @@ import os
 import random
 import socket
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import psutil
 from dayzero.errors import DayzeroError
 from dayzero.files import try_lock
 from dayzero.processes import end_all
+from dayzero.progress import Say
 
 OWNER = "DAYZERO_OWNER"
 """Set on all that is started under the host lock, to the value of `owner()`."""
@@ -27,7 +27,7 @@ def owner() -> str:
     return f"{socket.gethostname()}:{os.getuid()}:{_lock_path()}"
 
 
-def lock_host(patience: float, say: Callable[[str], None]) -> int:
+def lock_host(patience: float, say: Say) -> int:
     """Wait for the host, which stays ours until every copy of the returned descriptor is closed."""
     path = _lock_path()
     with suppress(FileExistsError):

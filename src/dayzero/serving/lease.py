@@ -6,7 +6,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import psutil
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked
+from dayzero.progress import Say
 from dayzero.records.rounds import RoundRecord
 from dayzero.serving.protocol import Channel, Claim, Grant, Held, Reply, Request, private_file
 
@@ -46,7 +47,7 @@ class Lease:
 
 
 @contextmanager
-def lease(claim: Claim, say: Callable[[str], None]) -> Iterator[Lease]:
+def lease(claim: Claim, say: Say) -> Iterator[Lease]:
     with closing(_claim(claim)) as channel:
         try:
             while (reply := channel.receive(Reply)).progress:

@@ -1,10 +1,10 @@
 """Brings a deployment's weights and engine to where its launcher needs them. Every step can be repeated."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.provenance import prepare as provenance
 from dayzero.provenance.prepared import Prepared
 from dayzero.serving.launchers.base import Launch
@@ -14,7 +14,6 @@ from dayzero.serving.launchers.kubernetes import InPod
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
-Say = Callable[[str], None]
 NO_PULL = "DAYZERO_NO_PULL"
 """Set on a host that prepares for others, as the one that submits to Slurm does."""
 

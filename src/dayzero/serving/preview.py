@@ -11,14 +11,14 @@ from dayzero.provenance.lock import environment_of, image_key, images_of, model_
 from dayzero.provenance.prepared import Prepared
 from dayzero.provenance.references import parse
 from dayzero.records.provenance import Provenance
-from dayzero.redaction import MASK
+from dayzero.redaction import MASK, conceal
 from dayzero.serving.launchers.base import Launch, model_variables, visible_devices
 from dayzero.serving.launchers.box import as_helper, box_for
 from dayzero.serving.launchers.container import context_of
 from dayzero.serving.launchers.container_arguments import bind_address, run_arguments, settings_of
 from dayzero.serving.launchers.kubernetes_manifests import DEFAULT_PORT, WEIGHTS, pod_for, secret_for
 from dayzero.serving.preparation import weights_elsewhere
-from dayzero.study.deployments import MAIN, Deployment, conceal
+from dayzero.study.deployments import MAIN, Deployment
 from dayzero.study.schema import Study
 from dayzero.study.weights import Model
 

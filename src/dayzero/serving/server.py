@@ -17,6 +17,7 @@ from dayzero.errors import DayzeroError
 from dayzero.load.words import Vocabulary
 from dayzero.probes.diagnosis import likely_cause
 from dayzero.probes.run import before_load, once_ready
+from dayzero.progress import Say
 from dayzero.records.layout import Results
 from dayzero.records.starts import ProbeResult, StartRecord
 from dayzero.redaction import mask_values
@@ -28,7 +29,6 @@ from dayzero.study.deployments import MAIN, Deployment
 from dayzero.study.schema import Study, server_key
 from dayzero.telemetry.monitor import Monitor
 
-Say = Callable[[str], None]
 _LOG_LINES = 20
 _LOG_BYTES = 256 * 1024
 _PROGRESS_EVERY = 15

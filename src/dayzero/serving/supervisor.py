@@ -16,16 +16,23 @@ from dataclasses import dataclass, field, replace
 from dayzero.errors import DayzeroError
 from dayzero.files import try_lock, write_atomic
 from dayzero.processes import Identity
+from dayzero.progress import Say
 from dayzero.provenance.lock import pins
 from dayzero.serving import host
 from dayzero.serving.launchers.choice import launcher_for
 from dayzero.serving.protocol import Channel, Claim, Grant, Held, Reply, Request, private_file
-from dayzero.serving.server import Say, Server
+from dayzero.serving.server import Server
+from dayzero.study.deployments import Deployment
 from dayzero.study.schema import server_key
 
 MAX_CRASHES = 2
 _FIRST_CLAIM = 60
 _TICK = 0.2
+_LAUNCHED, _AT_URL = "launched", "at a url"
+
+
+def _place(deployment: Deployment) -> str:
+    return _AT_URL if deployment.url else _LAUNCHED
 
 
 @dataclass
@@ -48,8 +55,8 @@ class Supervisor:
     def __init__(self, busy: int) -> None:
         self._busy = busy
         self._host: int | None = None
-        self._loans: dict[bool, _Loan] = {}
-        """By whether it is at a url: such a server can be used while another is held."""
+        self._loans: dict[str, _Loan] = {}
+        """One that we launched and one at a url, which can be used while the other is held."""
         self._owner: Identity | None = None
         self._held: str | None = None
         self._hold: float | None = None
@@ -63,7 +70,7 @@ class Supervisor:
         while True:
             time.sleep(_TICK)
             self._deciding.acquire()
-            if self._owner and self._owner.alive():
+            if self._in_use():
                 self._last_used = time.monotonic()
             elif time.monotonic() - self._last_used > (self._hold or (0 if self._owner else _FIRST_CLAIM)):
                 # The lock stays taken, so a claim that comes now is turned away and finds a new supervisor.
@@ -77,7 +84,7 @@ class Supervisor:
                 connection, _ = listener.accept()
             except TimeoutError:
                 self._bury_dead()
-                if self._hold and False not in self._loans and not (self._owner and self._owner.alive()):
+                if self._hold and _LAUNCHED not in self._loans and not self._in_use():
                     self._let_go()
                 continue
             with closing(Channel(connection)) as channel, suppress(ConnectionError):
@@ -97,12 +104,14 @@ class Supervisor:
         self._bury_dead()
         if self._crashes[claim.run, claim.deployment, claim.case] >= MAX_CRASHES:
             reason = f"abandoned for this run, because {claim.case} crashed the server {MAX_CRASHES} times"
-            return channel.send(Reply(error=reason, abandoned=True))
+            channel.send(Reply(error=reason, abandoned=True))
+            return
         try:
             loan = self._provide(claim, say)
             channel.send(Reply(grant=self._grant(loan, claim)))
         except DayzeroError as error:
-            return channel.send(Reply(error=str(error)))
+            channel.send(Reply(error=str(error)))
+            return
         monitor = loan.server.monitor
         assert monitor
         while (request := channel.receive(Request)).verb == "mark":
@@ -115,18 +124,18 @@ class Supervisor:
 
     def _provide(self, claim: Claim, say: Say) -> _Loan:
         deployment = claim.study.deployments[claim.deployment]
-        at_url = bool(deployment.url)
-        if (loan := self._loans.get(at_url)) and loan.fits(claim):
+        place = _place(deployment)
+        if (loan := self._loans.get(place)) and loan.fits(claim):
             return loan
         if failure := self._failed.get((claim.run, claim.deployment)):
             raise DayzeroError(f"not run, because earlier in this run {failure}")
-        if loan and self._hold and not at_url:
+        if loan and self._hold and place == _LAUNCHED:
             other = "other settings" if loan.last.deployment == claim.deployment else loan.last.deployment
             raise DayzeroError(
                 f"`dayzero up` holds a server with {other} here; run `dayzero down`, then this again"
             )
-        if not at_url and self._held != claim.deployment:  # it died, and its hold does not pass to another
-            self._let_go()
+        if place == _LAUNCHED and self._held != claim.deployment:
+            self._let_go()  # it died, and its hold does not pass to another
         for earlier in list(self._loans.values()):
             if earlier.server.deployment.url or not self._hold:
                 self._stop(earlier)
@@ -134,10 +143,10 @@ class Supervisor:
             if any(launcher_for(deployment, each).uses_this_host for each in deployment.launches.values()):
                 self._host = self._host or host.lock_host(deployment.timeouts.host, say)
                 host.end_strays()
-            loan = self._loans[at_url] = _Loan(Server(claim.study, deployment, claim.run), claim)
+            loan = self._loans[place] = _Loan(Server(claim.study, deployment, claim.run), claim)
             loan.server.start(say, [self._busy, *filter(None, [self._host])])
         except (DayzeroError, OSError) as error:
-            self._loans.pop(at_url, None)
+            self._loans.pop(place, None)
             self._failed[claim.run, claim.deployment] = str(error).partition("\n")[0]
             raise DayzeroError(str(error)) from None
         return loan
@@ -167,9 +176,12 @@ class Supervisor:
         if died:
             self._crashes[loan.last.run, loan.last.deployment, loan.last.case] += 1
         loan.server.stop(died)
-        del self._loans[bool(loan.server.deployment.url)]
-        if self._host and False not in self._loans:
+        del self._loans[_place(loan.server.deployment)]
+        if self._host and _LAUNCHED not in self._loans:
             host.end_strays()
+
+    def _in_use(self) -> bool:
+        return bool(self._owner and self._owner.alive())
 
     def _let_go(self) -> None:
         self._held = self._hold = None

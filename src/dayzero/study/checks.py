@@ -1,6 +1,5 @@
 """Which checks a deployment gets, and what makes their results stale."""
 
-import difflib
 import hashlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Self
 
 from pydantic import JsonValue, PrivateAttr, ValidationInfo, model_validator
 
+from dayzero.errors import suggest
 from dayzero.study.check_settings import (
     Accuracy,
     Agreement,
@@ -183,6 +183,4 @@ def require_all_used(deployments: Collection[Checking]) -> None:
 
 def _require(name: str, known: list[str], complaint: str) -> None:
     if name not in known:
-        close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
-        fix = f"did you mean {close[0]}?" if close else f"choose from {', '.join(dict.fromkeys(known))}"
-        raise ValueError(f"{complaint} {name}; {fix}")
+        raise ValueError(f"{complaint} {name}; {suggest(name, known)}")

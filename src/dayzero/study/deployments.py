@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from dayzero.errors import DayzeroError
-from dayzero.redaction import MASK, is_secret_name, redact, secrets_in
+from dayzero.redaction import conceal, is_secret_name
 from dayzero.study.cases import Case, Family, Prompts, Validity
 from dayzero.study.checks import Checking
 from dayzero.study.command import flag_value, tidy
@@ -207,7 +207,7 @@ class Deployment(Shared):
     def settings(self) -> dict[str, Any]:
         """How the server is set up, without secrets."""
         keys = _SERVER_KEYS | {"context", "prompts", "extra_body"}
-        return {key: conceal(value, set()) for key, value in self.stated().items() if key in keys}
+        return {key: conceal(value) for key, value in self.stated().items() if key in keys}
 
     def server_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings().items() if key in _SERVER_KEYS}
@@ -223,18 +223,3 @@ def _context_in(command: str, engine: str) -> int | None:
     # Its slots each get an equal share, in whole blocks of 256, unless they use one cache.
     slots = 1 if {"--kv-unified", "-kvu"} & set(command.split()) else number("--parallel", "-np") or 1
     return math.ceil(number("--ctx-size", "-c") / slots / 256) * 256
-
-
-def conceal(value: Any, found: set[str], name: str = "") -> Any:
-    """A copy of the settings with secrets masked; the secrets are added to `found`."""
-    if isinstance(value, dict):
-        return {key: conceal(item, found, str(key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [conceal(item, found, name) for item in value]
-    if not isinstance(value, str):
-        return value
-    if is_secret_name(name) and not value.startswith("$"):
-        found.add(value)
-        return MASK
-    found |= secrets_in(value)
-    return redact(value)

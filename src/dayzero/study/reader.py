@@ -1,6 +1,5 @@
 """Turns a study file into a Study, or into one message that names the line, the key and the fix."""
 
-import difflib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from dayzero.errors import DayzeroError
+from dayzero.errors import DayzeroError, suggest
 from dayzero.redaction import redact
 from dayzero.study.command import with_flags
 from dayzero.study.deployments import Deployment, Shared
@@ -44,7 +43,7 @@ def _resolve(data: dict[str, Any]) -> dict[str, Any]:
     """Hand the shared keys down to each deployment. Keys that start with x- only hold anchors."""
     for key in data:
         if key not in _TOP_KEYS and not key.startswith(("x-", ".")):
-            raise _Mistake((key,), "unknown key" + suggest(key, _TOP_KEYS))
+            raise _Mistake((key,), "unknown key; " + suggest(key, _TOP_KEYS))
     resolved: dict[str, Any] = {key: data[key] for key in ("study", "title", "deployments") if key in data}
     if isinstance(deployments := data.get("deployments"), dict):
         shared = {key: data[key] for key in Shared.model_fields if key in data}
@@ -65,7 +64,7 @@ def _extended(deployments: dict[str, Any], name: str, seen: tuple[str, ...]) -> 
     if base is not None:
         if str(base) not in deployments:
             raise _Mistake(
-                (*place, "extends"), f"there is no deployment {base}" + suggest(str(base), list(deployments))
+                (*place, "extends"), f"there is no deployment {base}; {suggest(str(base), deployments)}"
             )
         if str(base) in (*seen, name):
             raise _Mistake((*place, "extends"), "deployments cannot extend each other in a circle")
@@ -98,16 +97,11 @@ def _over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def suggest(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(choices)}"
-
-
 def _explain(error: ErrorDetails) -> tuple[Place, str]:
     place = tuple(str(part) for part in error["loc"] if part != "[key]")
     match error["type"]:
         case "extra_forbidden":
-            return place, "unknown key" + suggest(place[-1], _keys_at(place[:-1]))
+            return place, "unknown key; " + suggest(place[-1], _keys_at(place[:-1]))
         case "missing":
             return place, "missing; add it"
         case "value_error":

@@ -89,7 +89,9 @@ def _status(study: StudyResults) -> Point:
         and all(m.get(n) is not None for m in metrics for n in ("completed", "failed"))
     ):
         done, failed = (round(sum(each[name] or 0 for each in metrics)) for name in ("completed", "failed"))
-        text += f" The rounds measured {count(done + failed, 'request')}, of which {failed or 'none'} failed."
+        text += (
+            f" The valid rounds held {count(done + failed, 'request')}, of which {failed or 'none'} failed."
+        )
     return Point(f"This {'import' if study.manifest.imported else 'run'} is complete.", text, "good")
 
 

@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from dayzero.progress import Say
 from dayzero.provenance.prepared import Prepared
 from dayzero.serving.keeper import Charge, Keeper
 from dayzero.shell import Shell
@@ -58,7 +59,7 @@ class Launcher(ABC):
         self.caveats: list[str] = []
 
     @abstractmethod
-    def open(self, say: Callable[[str], None]) -> None:
+    def open(self, say: Say) -> None:
         """Make the place where it will run, without starting the engine. Sets shell, url and address."""
 
     @abstractmethod

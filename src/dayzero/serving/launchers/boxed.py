@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dayzero.errors import DayzeroError
@@ -17,7 +17,6 @@ from dayzero.shell import Shell
 from dayzero.study.command import split
 from dayzero.study.fields import fingerprint
 
-Say = Callable[[str], None]
 CALL_TIMEOUT = 120
 _LOOK_EVERY = 5
 _LOOPBACK = {"0100007F", "00000000000000000000000001000000"}  # 127.0.0.1 and ::1, as /proc/net spells them

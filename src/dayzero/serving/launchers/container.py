@@ -16,10 +16,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.serving import host
 from dayzero.serving.launchers.base import Launch
 from dayzero.serving.launchers.box import as_helper, box_for
-from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, Say, call, folder_owner
+from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, call, folder_owner
 from dayzero.serving.launchers.container_arguments import bind_address, network_of, run_arguments, settings_of
 from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment, Process

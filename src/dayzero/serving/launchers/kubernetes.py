@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.provenance.lock import image_platform
 from dayzero.provenance.references import parse
 from dayzero.serving import host
 from dayzero.serving.keeper import Keeper
 from dayzero.serving.launchers.base import Launch
 from dayzero.serving.launchers.box import as_helper, box_for
-from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, Say, call, folder_owner
+from dayzero.serving.launchers.boxed import CALL_TIMEOUT, Boxed, call, folder_owner
 from dayzero.serving.launchers.kubernetes_manifests import (
     CONTAINER,
     DEFAULT_PORT,

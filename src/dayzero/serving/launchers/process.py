@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
 from dayzero.errors import DayzeroError
+from dayzero.progress import Say
 from dayzero.serving import host
 from dayzero.serving.keeper import Keeper
 from dayzero.serving.launchers.base import (
@@ -26,7 +27,7 @@ class LocalProcess(Launcher):
     kind = "process"
     _keeper: Keeper | None = None
 
-    def open(self, say: Callable[[str], None]) -> None:
+    def open(self, say: Say) -> None:
         launch, prefix = self.launch, self.launch.prepared.prefix
         self.address = "127.0.0.1", host.choose_port(launch.process.port)
         self.url = "http://{}:{}".format(*self.address)

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecut
 from typing import TypeVar
 
 Say = Callable[[str], None]
+"""Shows the user one line of progress."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 INTERVAL = 3.0
