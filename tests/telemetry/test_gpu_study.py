@@ -2,16 +2,29 @@
 
 from pathlib import Path
 
-from dayzero.exchange.recompute import recompute_study
+import pytest
+
 from dayzero.records.layout import Results
+from dayzero.records.metrics import summarize
 from dayzero.records.rounds import RoundRecord
+from dayzero.records.telemetry import read_samples
+from dayzero.telemetry.usage import usage
 
 RESULTS = Path(__file__).parents[1] / "fixtures" / "gpu-study" / "results"
 
 
 def test_every_round_follows_from_its_timings_and_samples():
-    found = recompute_study(Results(RESULTS / "gpu"))
-    assert (found.problems, found.measured) == ([], 24)
+    rounds = sorted(RESULTS.glob("gpu/*/*/attempts/*/attempt.json"))
+    assert len(rounds) == 24
+    for path in rounds:
+        record = RoundRecord.read(path)
+        samples = read_samples(path.parents[3] / "_starts" / record.start / "telemetry.jsonl")
+        used, caveats = usage(samples, record)
+        computed = summarize(path.parent, search=False).metrics | used
+        # The client's own lag was defined differently when these rounds were taken.
+        stated = {name: value for name, value in record.metrics.items() if "client_lag" not in name}
+        assert {name: computed.get(name) for name in stated} == pytest.approx(stated, rel=1e-12)
+        assert "energy_j" in stated and caveats == []
 
 
 def test_batching_lowers_the_energy_of_a_token():
