@@ -203,6 +203,7 @@ def _is_json(file):
 
 
 FAULTS = [
-    "kill_snakemake", "kill_job", "kill_supervisor", "kill_keeper", "kill_server", "kill_worker", "hang_server",
-    "fill_disk", "cut_download", "truncate_record", "second_run_here", "second_run_elsewhere",
+    "kill_snakemake", "kill_job", "kill_supervisor", "kill_keeper", "kill_server", "kill_worker",
+    "hang_server", "fill_disk", "cut_download", "truncate_record", "second_run_here",
+    "second_run_elsewhere",
 ]  # fmt: skip

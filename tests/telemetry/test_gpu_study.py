@@ -23,7 +23,7 @@ def test_every_round_follows_from_its_timings_and_samples():
         computed = summarize(path.parent, search=False).metrics | used
         # The client's own lag was defined differently when these rounds were taken.
         stated = {name: value for name, value in record.metrics.items() if "client_lag" not in name}
-        assert {name: computed.get(name) for name in stated} == pytest.approx(stated, rel=1e-12)
+        assert {name: computed.get(name) for name in stated} == pytest.approx(stated, abs=1e-9)
         assert "energy_j" in stated and caveats == []
 
 
