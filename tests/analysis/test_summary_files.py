@@ -54,7 +54,7 @@ def test_a_group_without_a_result_is_listed_and_passes_nothing(tmp_path):
     fault = check("errors", "corrupt_image", "fail", fault="serving", detail="HTTP 500")
     study.checks("a", "errors", check("errors", "disconnect"), fault, problems=["the server died"])
     assert table(checks_csv(study.results))[1:] == [
-        ["a", "errors", "corrupt_image", "fail", "HTTP 500"],
+        ["a", "errors", "corrupt_image", "fail", "serving fault: HTTP 500"],
         ["a", "errors", "errors", "error", "the server died"],
         ["a", "text", "text+retests", "skipped", "not run"],
     ]

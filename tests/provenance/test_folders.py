@@ -5,8 +5,9 @@ import tracemalloc
 import pytest
 from provenance.scripted_hub import SHARDS, sha256, small_model, write_folder
 
+from dayzero import progress
 from dayzero.errors import DayzeroError
-from dayzero.provenance import hashing, progress
+from dayzero.provenance import hashing
 from dayzero.provenance.lock import pins
 from dayzero.provenance.prepare import lock_study, prepare
 

@@ -73,7 +73,10 @@ def main() -> int:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     ticket_file, log, *words = sys.argv[1:]
-    ticket = Ticket.model_validate_json(Path(ticket_file).read_bytes())
+    try:
+        ticket = Ticket.model_validate_json(Path(ticket_file).read_bytes())
+    except FileNotFoundError:
+        sys.exit("this job's run has ended or never began; with --no-hooks, no run can begin")
     if not ticket.owner.alive():
         return 1
     for name in THREAD_VARIABLES:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Self
 
-from pydantic import JsonValue, PrivateAttr, ValidationInfo, model_validator
+from pydantic import JsonValue, PrivateAttr, model_validator
 
 from dayzero.errors import suggest
 from dayzero.study.check_settings import (
@@ -61,9 +61,7 @@ class Checking(Strict):
     _folder: Path | None = PrivateAttr(None)
 
     @model_validator(mode="after")
-    def _known_checks(self, info: ValidationInfo) -> Self:
-        if folder := (info.context or {}).get("folder"):
-            self._folder = Path(folder)
+    def _known_checks(self) -> Self:
         groups = [*GROUPS, *(check.group for check in self.custom_checks.values())]
         for group in self.checks:
             _require(group, groups, "checks: there is no group")
