@@ -15,6 +15,7 @@ from dayzero.load.transport import Dialer, Read, Transport
 UNANSWERED = "the server closed the connection without a reply"
 # A read that ends with a JSON event in a whole HTTP chunk cannot be the last, so parsing it can wait.
 _MORE_TO_COME = b"}\n\n\r\n"
+_LAST = b"\n0\r\n\r\n"
 _BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
@@ -94,14 +95,33 @@ class Connection:
             self._unparsed.append(read)
             if len(self._unparsed) >= self._parse_at:
                 self.catch_up()
+        elif self.streaming and self._chunked and read[0].endswith(_LAST):
+            self._take_last(read)
         else:
             self.catch_up()
             self._parse(read)
 
     def catch_up(self) -> None:
         """Parse what was put off. Several reads at a time take half as long as each by itself."""
-        if not self._unparsed or not self.reply:
+        if self._unparsed and (reply := self.reply) and self._unframe(reply):
+            reply.catch_up()
+            if reply.done:
+                self._await_end(reply)
+
+    def _take_last(self, read: Read) -> None:
+        """Free the connection for the next request first. The events can be read at leisure."""
+        self._unparsed.append(read)
+        if not (reply := self.reply) or not self._unframe(reply):
             return
+        if self._complete:
+            self._pool.ends_responses = True
+            self._end(read[1], reuse=self._keep_alive)
+        else:
+            reply.catch_up()
+            if reply.done:
+                self._await_end(reply)
+
+    def _unframe(self, reply: Reply) -> bool:
         reads, self._unparsed, bodies = self._unparsed, [], []
         feed, pieces = self._parser.feed_data, self._pieces
         try:
@@ -111,10 +131,9 @@ class Connection:
                 pieces.clear()
         except _BROKEN as error:
             self.fail(f"the reply is not valid HTTP: {error}")
-            return
-        self.reply.feed_all(bodies, reads)
-        if self.reply.done:
-            self._await_end(self.reply)
+            return False
+        reply.unread = bodies, reads
+        return True
 
     def _parse(self, read: Read) -> None:
         reply, pieces, (data, arrived_us, since_us, exact) = self.reply, self._pieces, read

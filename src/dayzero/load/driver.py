@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import uvloop
 
 from dayzero.engines.endpoint import Endpoint
+from dayzero.load.backlog import Backlog
 from dayzero.load.clock import Clock, now_us, sleep_until
 from dayzero.load.connection import UNANSWERED, Connection, Pool
 from dayzero.load.prompts import Batch
@@ -91,6 +93,7 @@ class _Run:
         self._concurrency, self._schedule = concurrency or len(batch), schedule
         self._unsent: Iterator[int] = iter(range(len(batch)))
         self._busy: set[Connection] = set()
+        self._backlog = Backlog(self._concurrency)
         self._outcome = Outcome()
         self._arrivals: asyncio.Task[None] | None = None
         self._origin_us = self._last_success_us = self._failures_in_a_row = 0
@@ -114,6 +117,7 @@ class _Run:
         finally:
             watchdog.cancel()
             self._client.clock.stop()
+            self._backlog.finish()
         self._outcome.ended_at = time.time()
         for index in self._unsent:
             due = self._schedule[index] if self._schedule else now_us() - self._origin_us
@@ -156,13 +160,20 @@ class _Run:
             reply.error = ""
             connection = await self._connect(reply)
             free_us = await self._exchange(connection, message, reply) if connection else now_us()
-        timing = reply.timing(index, sent_us if due_us is None else due_us, self._origin_us)
-        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - ready_us)
-        timing.kind, timing.resent = kind.name, resent
+        start_us = sent_us if due_us is None else due_us
+        self._backlog.add(partial(self._settle, reply, index, start_us, sent_us, ready_us, resent))
+        if reply.error or not reply.has_begun:  # it may be the failure at which to give up
+            self._backlog.finish()
+        return free_us
+
+    def _settle(self, reply: Reply, index: int, start: int, sent: int, ready: int, resent: bool) -> None:
+        reply.catch_up()
+        timing = reply.timing(index, start, self._origin_us)
+        timing.sent_us, timing.late_us = sent - self._origin_us, max(0, sent - ready)
+        timing.kind, timing.resent = self._batch.kind(index).name, resent
         self._note(timing)
         if reply.answer is not None and not timing.error:
             self._outcome.answers[index] = "".join(reply.answer)
-        return free_us
 
     async def _exchange(self, connection: Connection, message: bytes, reply: Reply) -> int:
         self._busy.add(connection)

@@ -91,14 +91,14 @@ def message_in(body: bytes) -> str:
 class Reply:
     __slots__ = (
         "_empty", "_first_answer", "_lags", "_most_chunks", "_parser", "_times", "_usage", "answer",
-        "done", "end_us", "error", "finish", "progress_us", "refusal", "status",
+        "done", "end_us", "error", "finish", "progress_us", "refusal", "status", "unread",
     )  # fmt: skip
 
     def __init__(self, max_tokens: int, *, keep_answer: bool = False) -> None:
         self._parser = sse.Parser()
         self._times = array("q")
         self._empty: list[int] = []
-        self._lags: dict[int, int] = {}
+        self._lags = array("q")  # a chunk, then its lag: a fifth of the memory of a dict
         self._first_answer: int | None = None
         self._usage = _Usage()
         # Some gateways send a chunk per character. Far beyond that, the stream is never going to end.
@@ -109,6 +109,17 @@ class Reply:
         self.refusal = b""
         self.error = self.finish = ""
         self.done = False
+        self.unread: tuple[list[bytes], list[Read]] | None = None
+        """Parts of the body and the reads that brought them. All but the last end with the end of an event."""
+
+    def catch_up(self) -> None:
+        if not self.unread:
+            return
+        (bodies, reads), self.unread = self.unread, None
+        whole = len(reads) - (not bodies[-1].endswith(b"}\n\n"))
+        self.feed_all(bodies[:whole], reads[:whole])
+        if whole < len(reads):
+            self.feed((bodies[-1], *reads[-1][1:]))
 
     def feed(self, read: Read) -> None:
         """Take the part of the body that one read brought."""
@@ -154,7 +165,7 @@ class Reply:
         _, arrived_us, since_us, exact = read
         if (lag := arrived_us - max(since_us, before_us)) > 0:
             for chunk in range(first, last if exact else len(self._times)):
-                self._lags[chunk] = lag
+                self._lags.extend((chunk, lag))
 
     def _take(self, event: sse.Event, arrived_us: int) -> None:
         if self.done:
@@ -240,5 +251,5 @@ class Reply:
             gaps_us=list(map(sub, times, [start_us, *times])),
             empty=self._empty,
             first_answer=self._first_answer,
-            lags_us=self._lags,
+            lags_us=dict(zip(self._lags[::2], self._lags[1::2], strict=True)),
         )

@@ -11,7 +11,6 @@ import socket
 import ssl
 import struct
 import sys
-from contextlib import suppress
 from typing import Protocol, cast
 
 from dayzero.load.clock import Clock, now_us
@@ -51,6 +50,7 @@ class _Poller:
         self._clock = clock
         self._all, self._first = select.epoll(), select.epoll()
         self._watched: dict[int, tuple[socket.socket, Receiver]] = {}
+        self._firsts: set[int] = set()
         self._behind_since_us: int | None = None
         self._turned_us = 0
         asyncio.get_running_loop().add_reader(self._all.fileno(), self._turn)
@@ -61,14 +61,19 @@ class _Poller:
         self._watched[sock.fileno()] = sock, receiver
 
     def put_first(self, sock: socket.socket) -> None:
-        with suppress(FileExistsError):
-            self._first.register(sock, select.EPOLLIN)
+        if (descriptor := sock.fileno()) not in self._firsts:
+            self._firsts.add(descriptor)
+            self._first.register(descriptor, select.EPOLLIN)
 
     def remove(self, sock: socket.socket) -> None:
         del self._watched[sock.fileno()]
         self._all.unregister(sock)
-        with suppress(FileNotFoundError):
-            self._first.unregister(sock)
+        if sock.fileno() in self._firsts:
+            self._put_back(sock.fileno())
+
+    def _put_back(self, descriptor: int) -> None:
+        self._firsts.remove(descriptor)
+        self._first.unregister(descriptor)
 
     def close(self) -> None:
         self._all.close()
@@ -86,7 +91,7 @@ class _Poller:
             waiting = []
             for event in self._first.poll(0):
                 if self._watched[event[0]][1].streaming:
-                    self._first.unregister(event[0])
+                    self._put_back(event[0])
                 else:
                     waiting.append(event)
             self._read(waiting, attentive)
@@ -116,12 +121,12 @@ class _Poller:
 class _Stamped:
     def __init__(self, sock: socket.socket, receiver: Receiver, poller: _Poller) -> None:
         self._socket, self._poller = sock, poller
-        self._unsent = memoryview(b"")
+        self._unsent: bytes | memoryview = b""
         self._loop = asyncio.get_running_loop()
         poller.add(sock, receiver)
 
     def write(self, data: bytes) -> None:
-        self._unsent = memoryview(data)
+        self._unsent = data
         self._send()
         self._poller.put_first(self._socket)
         if self._unsent:
@@ -135,11 +140,12 @@ class _Stamped:
 
     def _send(self) -> None:
         try:
-            self._unsent = self._unsent[self._socket.send(self._unsent) :] or memoryview(b"")
+            sent = self._socket.send(self._unsent)
+            self._unsent = memoryview(self._unsent)[sent:] if sent < len(self._unsent) else b""
         except BlockingIOError:
             pass
         except OSError:  # reading finds the server's refusal, if it sent one, and then the close
-            self._unsent = memoryview(b"")
+            self._unsent = b""
 
     def _resume(self) -> None:
         self._send()
