@@ -22,6 +22,9 @@ kubectl = _named_by("DAYZERO_TEST_KUBECTL", "see tests/cluster/services/kubernet
 slurm = _named_by("DAYZERO_TEST_SLURM", "see tests/cluster/services/slurm.sh")
 llama = _named_by("DAYZERO_TEST_LLAMA", "a conda environment with llama.cpp")
 smol = _named_by("DAYZERO_TEST_MODEL", "a folder with SmolLM2-135M-Instruct")
+smolvlm = _named_by(
+    "DAYZERO_TEST_VISION", "a folder with SmolVLM-256M-Instruct, beside FOLDER.gguf and FOLDER.mmproj.gguf"
+)
 router = _named_by("DAYZERO_TEST_ROUTER", "the vllm-router program")
 vllm = _named_by("DAYZERO_TEST_VLLM", "the folder that tests/cluster/services/vllm-cpu.sh built")
 sglang_wheel = _named_by("DAYZERO_TEST_SGLANG", "the file from `pip download --no-deps sglang`")
