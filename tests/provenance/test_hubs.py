@@ -1,15 +1,18 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from provenance.scripted_hub import SHARDS, ScriptedHub, sha256, small_model
 
 from dayzero.errors import DayzeroError
+from dayzero.files import try_lock
 from dayzero.provenance import hubs
 from dayzero.provenance.lock import pins
 from dayzero.provenance.prepare import lock_study, prepare
@@ -153,6 +156,26 @@ def test_a_file_that_arrives_wrong_is_named_and_not_kept(hub, study_with, tmp_pa
     with pytest.raises(DayzeroError, match=f"{name} arrived with another"):
         prepare(*study_with(model=hub.model()), print)
     assert not list(tmp_path.rglob(name))
+
+
+def test_a_download_holds_its_lock_though_another_job_has_just_made_the_folder(hub, study_with, monkeypatch):
+    access, homes, held = os.access, [], []
+
+    def overtaken(path, mode):
+        allowed = access(path, mode)
+        if Path(path).parent.name == "huggingface":
+            Path(path).mkdir(parents=True, exist_ok=True)
+            homes.append(Path(path))
+        return allowed
+
+    def say(line):
+        if line.startswith("downloading"):
+            with (homes[0] / ".lock").open("w") as lock:
+                held.append(not try_lock(lock.fileno()))
+
+    monkeypatch.setattr(os, "access", overtaken)
+    prepare(*study_with(model=hub.model()), say)
+    assert held and all(held)
 
 
 def test_damage_in_the_cache_is_named_and_repaired(hub, study_with):

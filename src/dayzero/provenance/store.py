@@ -72,9 +72,9 @@ def fetch(hub: Hub, snapshot: Snapshot, cache: str, say: Say) -> str:
     files = snapshot["files"]
     home = Path(cache, "models", hub["kind"], hub["repo"].replace("/", "--"))
     folder = home / digest_of(files).removeprefix("sha256:")[:16] / hub["repo"].rpartition("/")[2]
+    home.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        # A cache that someone else filled may be read-only.
-        if os.access(home, os.W_OK) or not home.exists():
+        if os.access(home, os.W_OK):  # a cache that someone else filled may be read-only
             held.enter_context(locked(home / ".lock"))
         for last_try in (False, True):
             if missing := [file for file in files if not (folder / file["path"]).is_file()]:
