@@ -139,13 +139,12 @@ def passed_by_group(study: StudyResults) -> list[Block]:
 
 def faults(study: StudyResults) -> list[Block]:
     def table(caption: str, *outcomes: str) -> Table:
-        rows: list[list[Cell]] = [
-            [key(study, name), f"{result.group}.{label(result)}", result.detail]
-            for name, result in rows_of(study)
-            if outcome(result) in outcomes
-        ]
-        columns = [Column("Deployment"), Column("Check", "label"), Column("What happened", "prose")]
-        return Table(caption, columns, rows)
+        rows: list[list[Cell] | Point] = []
+        chosen = [row for row in rows_of(study) if outcome(row[1]) in outcomes]
+        for check, same in grouped(chosen, lambda row: f"{row[1].group}.{label(row[1])}").items():
+            rows.append(Point(check, ""))
+            rows += [[key(study, name), result.detail] for name, result in same]
+        return Table(caption, [Column("Deployment"), Column("What happened", "prose")], rows)
 
     return section(
         "What went wrong",
