@@ -110,7 +110,7 @@ class Reply:
         self.error = self.finish = ""
         self.done = False
         self.unread: tuple[list[bytes], list[Read]] | None = None
-        """Parts of the body and the reads that brought them. All but the last end with the end of an event."""
+        """Parts of the body, and the reads that brought them. All but the last end with an event."""
 
     def catch_up(self) -> None:
         if not self.unread:
