@@ -20,7 +20,8 @@ def run(workbench, llama, vllm):
     commands = {
         "llama.cpp": f'{shlex.quote(llama)}/bin/llama-server -m "$MODEL" --alias m --host $HOST --port $PORT'
         " -c 4096 -np 2 -t 2 --jinja --no-cache-prompt --cache-ram 0",
-        "vllm": f'{serve} "$MODEL" --port $PORT --served-model-name m',
+        "vllm": f"export PATH={shlex.quote(vllm)}/env/bin:$PATH\n"
+        f'{serve} "$MODEL" --port $PORT --served-model-name m',
     }
 
     def run(study, own):
@@ -77,7 +78,7 @@ def test_a_text_model(run, smol):
         assert [name for name in passing.split() if status[engine, name] != "pass"] == []
         results = json.loads((bench.results / engine / "_checks/recall.json").read_text())["results"]
         counts = {each["check"]: (each["prompt_tokens"], each["facts"]["local_tokens"]) for each in results}
-        assert (counts["512/seed1"], counts["2k/seed1"]) == ((448, 448), (1792, 1792))
+        assert (counts["512/seed1"], counts["2K/seed1"]) == ((448, 448), (1792, 1792))
 
 
 def test_a_vision_model(run, smolvlm):

@@ -141,6 +141,7 @@ def test_an_a2_with_a_busy_and_an_ailing_card(tmp_path):
 
 def test_a_torch_that_the_engine_does_not_use_cannot_stop_it(tmp_path):
     (tmp_path / "torch-3.0.dist-info").mkdir()
+    (tmp_path / "vllm-1.0.dist-info").mkdir()
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch" / "version.py").write_text("cuda: Optional[str] = '13.4'\n")
     shell = nvidia_shell(tmp_path, [h20(0)], CUDA_VERSION="13.0")

@@ -43,9 +43,9 @@ def test_every_probe_answers_and_no_fact_names_the_machine(tmp_path):
 
 def test_a_waiver_marks_the_failure_and_does_not_hide_it(tmp_path):
     shell = bare_shell(tmp_path, CUDA_VISIBLE_DEVICES="")
-    found = probed(shell, expect={"count": 1}, waive=["gpus", "packages"])
+    found = probed(shell, expect={"count": 1}, waive=["gpus", "video"])
     assert (found["gpus"].status, found["gpus"].waived) == ("fail", True)
-    assert not found["packages"].waived
+    assert not found["video"].waived
     with pytest.raises(DayzeroError, match="no probe is named all-reduce; did you mean allreduce"):
         probed(shell, waive=["all-reduce"])
 
@@ -73,6 +73,7 @@ def test_video_is_decoded_where_it_is_used(tmp_path):
     setting = Setting(Shell(python=sys.executable), deployment(cases=cases), "server", Survey())
     assert software.video(setting).status == "pass"
 
+    install(tmp_path, "vllm", "1.0")
     shell = bare_shell(tmp_path)
     assert probed(shell, **NO_CARDS)["video"].status == "skipped"
     assert probed(shell, checks=["video"], **NO_CARDS)["video"].summary == "no video decoder is installed"
@@ -81,6 +82,13 @@ def test_video_is_decoded_where_it_is_used(tmp_path):
     broken = probed(bare_shell(tmp_path, **secret), checks=["video"], env=secret, **NO_CARDS)["video"]
     assert (broken.status, broken.summary) == ("fail", "cv2: ImportError: libGL.so.1 [redacted]")
     assert "not-for-records" not in broken.model_dump_json()
+
+
+def test_a_python_without_the_engine_stops_no_start_and_gives_no_versions(tmp_path):
+    install(tmp_path, "torch", "0.1")
+    found = probed(bare_shell(tmp_path), checks=["video"], **NO_CARDS)
+    assert (found["packages"].status, found["packages"].facts) == ("warn", {})
+    assert (found["video"].status, found["dependencies"].status) == ("warn", "skipped")
 
 
 def test_host_settings_warn_with_the_command_that_changes_them():

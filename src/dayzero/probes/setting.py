@@ -107,7 +107,14 @@ class Setting:
     @property
     def uses_python(self) -> bool:
         """llama.cpp does not run on the Python, or the torch, that happens to be there."""
-        return self.deployment.engine != "llama.cpp"
+        return self.deployment.engine != "llama.cpp" and not self.lacks_engine
+
+    @property
+    def lacks_engine(self) -> bool:
+        """Whether the probes ran in another Python than the engine's, as behind a wrapper script."""
+        engine, survey = self.deployment.engine, self.survey
+        looked = bool(survey.python) and not self.is_helper
+        return looked and engine in ("vllm", "sglang") and engine not in survey.packages
 
     @property
     def is_helper(self) -> bool:

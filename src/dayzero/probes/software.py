@@ -18,6 +18,12 @@ def packages(setting: Setting) -> Verdict:
     survey = setting.survey
     if not survey.python:
         return setting.skipped("")
+    if setting.lacks_engine:
+        return Verdict(
+            "warn",
+            f"the probes' Python has no {setting.deployment.engine}, so the engine's packages are unknown",
+            "call the engine by its path, or begin the command with `export PATH=ENVIRONMENT/bin:$PATH`",
+        )
     notable = {name: survey.packages[name] for name in _NOTABLE if name in survey.packages}
     facts = {"Python": survey.python, **notable} if setting.uses_python else {}
     summary = f"Python {survey.python} with {len(survey.packages)} packages"
@@ -26,7 +32,7 @@ def packages(setting: Setting) -> Verdict:
 
 def dependencies(setting: Setting) -> Verdict:
     if not setting.survey.python or not setting.uses_python:
-        return setting.skipped("llama.cpp needs no Python packages")
+        return setting.skipped("the engine does not run on this Python")
     conflicts = _conflicts(setting)
     if conflicts is None:
         return Verdict("skipped", "the server's environment has neither pip nor uv")
@@ -75,7 +81,8 @@ def video(setting: Setting) -> Verdict:
         return Verdict("pass", said[0], evidence=found)
     remedy = "install the engine's video decoder (opencv-python-headless, av or torchcodec) and its FFmpeg"
     summary = "; ".join(said) or "no video decoder is installed"
-    return Verdict("fail" if known and not working else "warn", summary, remedy, evidence=found)
+    certain = known and not working and not setting.lacks_engine
+    return Verdict("fail" if certain else "warn", summary, remedy, evidence=found)
 
 
 def _fault(pixels: list[list[int]] | str) -> str | None:
