@@ -94,7 +94,14 @@ def bytewise(call):
         call.sock.sendall(bytes([byte]))
 
 
+def ends_at_once(call, *pieces):
+    """The headers and the first token each come alone, and then all the rest in one read."""
+    call.stream([0.05, call.token(), 0.05], end=False)
+    call.sock.sendall(b"".join(pieces))
+
+
 GOOD = {
+    "the end in one read": lambda call: ends_at_once(call, *map(chunked, [*call.events()[1:], b""])),
     "close-delimited": lambda call: close_delimited(call, call.events()),
     "close-delimited without DONE": lambda call: close_delimited(call, call.events()[:-1]),
     "no DONE": lambda call: call.stream(call.events()[:-1]),
@@ -119,6 +126,12 @@ def test_every_legal_way_to_stream(serve, run, style):
 
 
 BAD = {
+    "ended in an error: late": lambda call: ends_at_once(call, chunked(event(error="late")), chunked(b"")),
+    "ended within a chunk": lambda call: (
+        ends_at_once(call, b"fff\r\n", *call.events()[1:-1], b"\r\n0\r\n\r\n"),
+        call.close(),
+    ),
+    "closed the connection in mid-reply": lambda call: (call.stream([0.05], end=False), call.close()),
     "ended in an error: boom": lambda call: call.stream([*call.events()[:-1], event(error="boom"), DONE]),
     "ended in an error: bang": lambda call: call.stream([call.token(), b"event: error\ndata: bang\n\n"]),
     "ended in an error: old": lambda call: call.stream([event(object="error", message="old"), DONE]),

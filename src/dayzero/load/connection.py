@@ -4,19 +4,16 @@ import asyncio
 import random
 from urllib.parse import quote, urlsplit
 
-import httptools
-
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
 from dayzero.load.clock import Clock, now_us
-from dayzero.load.reply import Reply
+from dayzero.load.response import Response
 from dayzero.load.transport import Dialer, Read, Transport
 
 UNANSWERED = "the server closed the connection without a reply"
 # A read that ends with a JSON event in a whole HTTP chunk cannot be the last, so parsing it can wait.
 _MORE_TO_COME = b"}\n\n\r\n"
-_LAST = b"\n0\r\n\r\n"
-_BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
+_LAST = b"\n\n\r\n0\r\n\r\n"  # the end of an event, of its chunk, and of the body
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
@@ -66,23 +63,17 @@ class Connection:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._pieces: list[bytes] = []
-        self.on_body = self._pieces.append
-        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type,unused-ignore]
         self._ended: asyncio.Future[int] | None = None
         self._grace: asyncio.TimerHandle | None = None
-        self._framed = self._chunked = self._complete = self._keep_alive = self._closed = False
-        self.reply: Reply | None = None
-        self._answered = self.streaming = False
+        self.response: Response | None = None
+        self._answered = self._closed = self.streaming = False
         self._idle_at_us = 0
-        self._unparsed: list[Read] = []
         # Streams that run in step must not all stop to parse at once.
         self._parse_at = random.randint(8, 16)
 
-    def exchange(self, message: bytes, reply: Reply) -> asyncio.Future[int]:
+    def exchange(self, message: bytes, response: Response) -> asyncio.Future[int]:
         """Send a request. The result is the time at which its reply ended, well or badly."""
-        self.reply = reply
-        self._framed = self._chunked = self._complete = self._answered = False
+        self.response, self._answered = response, False
         self._ended = ended = asyncio.get_running_loop().create_future()
         if self._closed:
             self.lost(None)
@@ -91,88 +82,62 @@ class Connection:
         return ended
 
     def received(self, read: Read) -> None:
-        if self.streaming and self._chunked and read[0].endswith(_MORE_TO_COME):
-            self._unparsed.append(read)
-            if len(self._unparsed) >= self._parse_at:
-                self.catch_up()
-        elif self.streaming and self._chunked and read[0].endswith(_LAST):
-            self._take_last(read)
-        else:
-            self.catch_up()
-            self._parse(read)
-
-    def catch_up(self) -> None:
-        """Parse what was put off. Several reads at a time take half as long as each by itself."""
-        if self._unparsed and (reply := self.reply) and self._unframe(reply):
-            reply.catch_up()
-            if reply.done:
-                self._await_end(reply)
-
-    def _take_last(self, read: Read) -> None:
-        """Free the connection for the next request first. The events can be read at leisure."""
-        self._unparsed.append(read)
-        if not (reply := self.reply) or not self._unframe(reply):
-            return
-        if self._complete:
-            self._pool.ends_responses = True
-            self._end(read[1], reuse=self._keep_alive)
-        else:
-            reply.catch_up()
-            if reply.done:
-                self._await_end(reply)
-
-    def _unframe(self, reply: Reply) -> bool:
-        reads, self._unparsed, bodies = self._unparsed, [], []
-        feed, pieces = self._parser.feed_data, self._pieces
-        try:
-            for read in reads:
-                feed(read[0])
-                bodies.append(b"".join(pieces))
-                pieces.clear()
-        except _BROKEN as error:
-            self.fail(f"the reply is not valid HTTP: {error}")
-            return False
-        reply.unread = bodies, reads
-        return True
-
-    def _parse(self, read: Read) -> None:
-        reply, pieces, (data, arrived_us, since_us, exact) = self.reply, self._pieces, read
-        if reply is None:  # such as a 408 on an idle connection
+        if (response := self.response) is None:  # such as a 408 on an idle connection
             self.close()
             return
-        self._answered = True
+        if self.streaming and response.chunked:
+            if read[0].endswith(_MORE_TO_COME):
+                response.put_off.append(read)
+                if len(response.put_off) >= self._parse_at:
+                    self.catch_up()
+                return
+            if read[0].endswith(_LAST):  # the next request comes first; Response.finish checks this one
+                response.put_off.append(read)
+                self._pool.ends_responses = True
+                self._end(read[1], reuse=response.keep_alive)
+                return
+        first, self._answered = not self._answered, True
         if self._idle_at_us:
             self._pool.keeps_alive = True
-        broken = ""
-        try:
-            self._parser.feed_data(data)
-        except _BROKEN as error:
-            broken = f"the reply is not valid HTTP: {error}"
-        if pieces:
-            reply.feed((b"".join(pieces), arrived_us, since_us, exact))
-            pieces.clear()
-        if self._complete:
-            self._pool.ends_responses = True
-            self._end(arrived_us, reuse=self._keep_alive and reply.status == 200 and not broken)
-        elif broken:
-            self.fail(broken)
-        elif reply.done:
-            self._await_end(reply)
+        if first and read[0].endswith(b": chunked\r\n\r\n") and read[0].startswith(b"HTTP/1.1 200 "):
+            response.head = read[0]
         else:
+            response.parse(read)
+            self._follow(response, read[1])
+
+    def catch_up(self) -> None:
+        if (response := self.response) and (response.put_off or response.head):
+            response.catch_up()
+            self._follow(response, now_us())
+
+    def _follow(self, response: Response, arrived_us: int) -> None:
+        reply = response.reply
+        if response.complete:
+            self._pool.ends_responses = True
+            self._end(arrived_us, reuse=response.keep_alive and reply.status == 200 and not response.broken)
+        elif response.broken:
+            self.fail(response.broken)
+        elif not reply.done:
             self.streaming = reply.has_begun
+        elif (
+            reply.error or not (response.framed and response.keep_alive) or self._pool.ends_responses is False
+        ):
+            self._end(now_us(), reuse=False)
+        elif not self._grace:
+            self._grace = asyncio.get_running_loop().call_later(_GRACE_S, self._left_open)
 
     def lost(self, error: Exception | None) -> None:
         self.catch_up()
         if self._pool.keeps_alive is None and self._idle_at_us and now_us() - self._idle_at_us < _AT_ONCE_US:
             self._pool.keeps_alive = False
-        if self._answered and not self._framed and not error:
+        if self._answered and self.response and not self.response.framed and not error:
             self._end(now_us(), reuse=False)
         else:
             self.fail("the server closed the connection in mid-reply" if self._answered else UNANSWERED)
 
     def fail(self, error: str) -> None:
-        if self.reply and not self.reply.done:
-            self.reply.error, self.reply.end_us = error, now_us()
+        if self.response and not (reply := self.response.reply).done:
+            reply.error, reply.end_us = error, now_us()
         self._end(now_us(), reuse=False)
 
     def close(self) -> None:
@@ -180,12 +145,6 @@ class Connection:
         self._pool.idle.pop(self, None)
         if hasattr(self, "transport"):
             self.transport.abort()
-
-    def _await_end(self, reply: Reply) -> None:
-        if reply.error or not self._framed or not self._keep_alive or self._pool.ends_responses is False:
-            self._end(now_us(), reuse=False)
-        elif not self._grace:
-            self._grace = asyncio.get_running_loop().call_later(_GRACE_S, self._left_open)
 
     def _left_open(self) -> None:
         self._pool.ends_responses = bool(self._pool.ends_responses)
@@ -196,25 +155,10 @@ class Connection:
             self._grace.cancel()
         if self._ended and not self._ended.done():
             self._ended.set_result(moment_us)
-        self.reply = self._ended = self._grace = None
+        self.response = self._ended = self._grace = None
         self.streaming = False
         if reuse and self._pool.keeps_alive is not False:
             self._idle_at_us = now_us()
             self._pool.idle[self] = None
         else:
             self.close()
-
-    # httptools calls the rest.
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        self._chunked |= name == b"transfer-encoding" and b"chunked" in value.lower()
-        self._framed |= self._chunked or name == b"content-length"
-
-    def on_headers_complete(self) -> None:
-        self._keep_alive = self._parser.should_keep_alive()
-        if self.reply and (status := self._parser.get_status_code()) >= 200:
-            self.reply.status = status
-
-    def on_message_complete(self) -> None:
-        self._complete = self._parser.get_status_code() >= 200

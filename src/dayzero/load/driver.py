@@ -20,6 +20,7 @@ from dayzero.load.clock import Clock, now_us, sleep_until
 from dayzero.load.connection import UNANSWERED, Connection, Pool
 from dayzero.load.prompts import Batch
 from dayzero.load.reply import Reply
+from dayzero.load.response import Response
 from dayzero.records.timings import NOT_SENT, Request, Writer
 from dayzero.redaction import mask_values
 
@@ -27,6 +28,8 @@ _CONNECT_S = 60
 _RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
 _FAILURES_IN_A_ROW = 32
 _SENDS_PER_TURN = 64
+_MOST_AHEAD = 2048
+_SMALL_MESSAGE = 4096
 _SPARE_FILES = 32
 _ERROR_LENGTH = 400
 
@@ -94,11 +97,17 @@ class _Run:
         self._unsent: Iterator[int] = iter(range(len(batch)))
         self._busy: set[Connection] = set()
         self._backlog = Backlog(self._concurrency)
+        # Small requests are made ready two turns of their slot ahead, in the lulls.
+        self._ahead = min(2 * self._concurrency, _MOST_AHEAD)
+        self._ready: dict[int, tuple[bytes, Response]] = {}
+        self._latest = -1
         self._outcome = Outcome()
         self._arrivals: asyncio.Task[None] | None = None
         self._origin_us = self._last_success_us = self._failures_in_a_row = 0
 
     async def run(self) -> Outcome:
+        for index in range(self._ahead):
+            self._make_ready(index)
         await asyncio.sleep(0.01)  # to notice the connections that were closed since the last batch
         self._client.clock.start()
         self._outcome.started_at, self._origin_us = time.time(), now_us()
@@ -145,29 +154,41 @@ class _Run:
             free_us = await slots.get() if index >= self._concurrency else 0
             spawn(request(next(self._unsent), max(due_us, free_us), due_us))
 
+    def _make_ready(self, index: int) -> None:
+        if self._latest < index < len(self._batch) and self._batch.size(index) <= _SMALL_MESSAGE:
+            self._ready[index] = self._prepared(index)
+
+    def _prepared(self, index: int) -> tuple[bytes, Response]:
+        kind = self._batch.kind(index)
+        reply = Reply(kind.output_tokens, keep_answer=index in self._batch.judges)
+        return self._client.pool.message(kind.route, self._batch.body(index)), Response(reply)
+
     async def _request(self, index: int, ready_us: int, due_us: int | None = None) -> int:
         """Returns the time at which its slot came free."""
-        client, kind = self._client, self._batch.kind(index)
-        message = client.pool.message(kind.route, self._batch.body(index))
-        reply = Reply(kind.output_tokens, keep_answer=index in self._batch.judges)
-        connection, resent = client.pool.take(), False
+        message, response = self._ready.pop(index) if index in self._ready else self._prepared(index)
+        self._latest, reply = index, response.reply
+        connection, resent = self._client.pool.take(), False
         reply.end_us = reply.progress_us = sent_us = now_us()
         if connection:
-            free_us = await self._exchange(connection, message, reply)
+            free_us = await self._exchange(connection, message, response)
             # The keep-alive race: the server closed an idle connection as the request was on its way.
             resent = reply.error == UNANSWERED and free_us - sent_us < _RACE_US
         if resent or not connection:
             reply.error = ""
             connection = await self._connect(reply)
-            free_us = await self._exchange(connection, message, reply) if connection else now_us()
+            free_us = await self._exchange(connection, message, response) if connection else now_us()
         start_us = sent_us if due_us is None else due_us
-        self._backlog.add(partial(self._settle, reply, index, start_us, sent_us, ready_us, resent))
+        self._backlog.add(partial(self._settle, response, index, start_us, sent_us, ready_us, resent))
         if reply.error or not reply.has_begun:  # it may be the failure at which to give up
             self._backlog.finish()
         return free_us
 
-    def _settle(self, reply: Reply, index: int, start: int, sent: int, ready: int, resent: bool) -> None:
-        reply.catch_up()
+    def _settle(
+        self, response: Response, index: int, start: int, sent: int, ready: int, resent: bool
+    ) -> None:
+        self._make_ready(index + self._ahead)
+        response.finish()
+        reply = response.reply
         timing = reply.timing(index, start, self._origin_us)
         timing.sent_us, timing.late_us = sent - self._origin_us, max(0, sent - ready)
         timing.kind, timing.resent = self._batch.kind(index).name, resent
@@ -175,16 +196,16 @@ class _Run:
         if reply.answer is not None and not timing.error:
             self._outcome.answers[index] = "".join(reply.answer)
 
-    async def _exchange(self, connection: Connection, message: bytes, reply: Reply) -> int:
+    async def _exchange(self, connection: Connection, message: bytes, response: Response) -> int:
         self._busy.add(connection)
         try:
-            return await connection.exchange(message, reply)
+            return await connection.exchange(message, response)
         except asyncio.CancelledError:
             connection.close()
             raise
         finally:
             # By now it may be serving another request.
-            if connection.reply in (None, reply):
+            if connection.response in (None, response):
                 self._busy.discard(connection)
 
     async def _connect(self, reply: Reply) -> Connection | None:
@@ -221,19 +242,21 @@ class _Run:
             with suppress(OSError):  # the next write says so
                 self._writer.flush()
             now = self._client.clock.attentive_us()
-            for connection in self._busy:
-                if connection.reply and now - connection.reply.progress_us > min(1, idle / 4) * 1e6:
+            for connection, reply in self._in_flight():
+                if now - reply.progress_us > min(1, idle / 4) * 1e6:
                     connection.catch_up()
-            progress = {each: each.reply.progress_us for each in self._busy if each.reply}
-            stalled = [each for each, moment in progress.items() if now - moment > idle * 1e6]
+            stalled = [each for each, reply in self._in_flight() if now - reply.progress_us > idle * 1e6]
             # One stalled stream is one failure. If nothing else moves, the rest would only wait too.
             if stalled and now - self._last_output_us() > idle * 1e6 / 2:
                 self._give_up("the server stalled")
             for connection in stalled:
                 connection.fail(f"stalled: no output within the idle timeout of {idle:g} s")
 
+    def _in_flight(self) -> list[tuple[Connection, Reply]]:
+        return [(each, each.response.reply) for each in self._busy if each.response]
+
     def _last_output_us(self) -> int:
-        streaming = (each.reply.progress_us for each in self._busy if each.reply and each.reply.has_begun)
+        streaming = (reply.progress_us for _, reply in self._in_flight() if reply.has_begun)
         return max([self._last_success_us, *streaming])
 
 

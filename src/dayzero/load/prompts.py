@@ -160,6 +160,9 @@ class Batch:
     def kind(self, index: int) -> Kind:
         return self._kinds[index]
 
+    def size(self, index: int) -> int:
+        return self._offsets[index + 1] - self._offsets[index]
+
     def prompt(self, index: int) -> bytes:
         start, end = self._offsets[index : index + 2]
         return os.pread(self._file.fileno(), end - start, start)

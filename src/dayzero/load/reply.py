@@ -91,7 +91,7 @@ def message_in(body: bytes) -> str:
 class Reply:
     __slots__ = (
         "_empty", "_first_answer", "_lags", "_most_chunks", "_parser", "_times", "_usage", "answer",
-        "done", "end_us", "error", "finish", "progress_us", "refusal", "status", "unread",
+        "done", "end_us", "error", "finish", "progress_us", "refusal", "status",
     )  # fmt: skip
 
     def __init__(self, max_tokens: int, *, keep_answer: bool = False) -> None:
@@ -109,17 +109,6 @@ class Reply:
         self.refusal = b""
         self.error = self.finish = ""
         self.done = False
-        self.unread: tuple[list[bytes], list[Read]] | None = None
-        """Parts of the body, and the reads that brought them. All but the last end with an event."""
-
-    def catch_up(self) -> None:
-        if not self.unread:
-            return
-        (bodies, reads), self.unread = self.unread, None
-        whole = len(reads) - (not bodies[-1].endswith(b"}\n\n"))
-        self.feed_all(bodies[:whole], reads[:whole])
-        if whole < len(reads):
-            self.feed((bodies[-1], *reads[-1][1:]))
 
     def feed(self, read: Read) -> None:
         """Take the part of the body that one read brought."""

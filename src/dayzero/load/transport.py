@@ -6,6 +6,7 @@ when it is read.
 """
 
 import asyncio
+import mmap
 import select
 import socket
 import ssl
@@ -51,6 +52,8 @@ class _Poller:
         self._all, self._first = select.epoll(), select.epoll()
         self._watched: dict[int, tuple[socket.socket, Receiver]] = {}
         self._firsts: set[int] = set()
+        # recvmsg would allocate this much for every read, and the reads that wait would splinter the heap.
+        self._buffer = mmap.mmap(-1, 65_536)
         self._behind_since_us: int | None = None
         self._turned_us = 0
         asyncio.get_running_loop().add_reader(self._all.fileno(), self._turn)
@@ -99,16 +102,17 @@ class _Poller:
 
     def _read(self, ready: list[tuple[int, int]], since: int) -> None:
         watched, epoch, now = self._watched, self._clock.epoch_us, now_us()
+        buffers = (buffer := self._buffer,)
         for descriptor, _ in ready:
             sock, receiver = watched[descriptor]
             try:
-                data, stamps, _, _ = sock.recvmsg(65_536, 32)
+                size, stamps, _, _ = sock.recvmsg_into(buffers, 32)
             except BlockingIOError:
                 continue
             except OSError as error:
                 receiver.lost(error)
                 continue
-            if not data:
+            if not (data := buffer[:size]):
                 receiver.lost(None)
             elif stamps:
                 seconds, nanos = _unpack_timespec(stamps[0][2])
