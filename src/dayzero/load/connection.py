@@ -69,7 +69,7 @@ class Connection:
         self._answered = self._closed = self.streaming = False
         self._idle_at_us = 0
         # Streams that run in step must not all stop to parse at once.
-        self._parse_at = random.randint(8, 16)
+        self._room = self._bytes_put_off = random.randint(1500, 3500)
 
     def exchange(self, message: bytes, response: Response) -> asyncio.Future[int]:
         """Send a request. The result is the time at which its reply ended, well or badly."""
@@ -88,7 +88,9 @@ class Connection:
         if self.streaming and response.chunked:
             if read[0].endswith(_MORE_TO_COME):
                 response.put_off.append(read)
-                if len(response.put_off) >= self._parse_at:
+                self._room -= len(read[0])
+                if self._room < 0:
+                    self._room = self._bytes_put_off
                     self.catch_up()
                 return
             if read[0].endswith(_LAST):  # the next request comes first; Response.finish checks this one
