@@ -25,14 +25,15 @@ def planned_case(deployment: Deployment, case: Case) -> PlannedCase:
     )
 
 
-def planned_deployment(study: Study, deployment: Deployment) -> PlannedDeployment:
+def planned_deployment(study: Study, deployment: Deployment, *, cases: bool = True) -> PlannedDeployment:
+    """A job leaves the cases out, so that its cost does not grow with the study."""
     return PlannedDeployment(
         name=deployment.name,
         engine=deployment.engine,
         settings=deployment.settings(),
         server_key=server_key(deployment),
         pins=pins(study, deployment),
-        cases=[planned_case(deployment, case) for case in deployment.matrix],
+        cases=[planned_case(deployment, case) for case in deployment.matrix] if cases else [],
         checks={group: check_key(deployment, group) for group in deployment.check_groups()},
         gates=list(deployment.gates),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dayzero.errors import DayzeroError
-from dayzero.pipeline.manifest import planned_deployment
+from dayzero.pipeline.manifest import planned_case, planned_deployment
 from dayzero.pipeline.ticket import Ticket
 from dayzero.progress import Say
 from dayzero.records.base import Attempt
@@ -24,9 +24,9 @@ R = TypeVar("R", bound=Attempt)
 
 
 def run_round(ticket: Ticket, deployment: Deployment, case_name: str, number: int, say: Say) -> None:
-    planned = planned_deployment(ticket.study, deployment)
-    index = [case.name for case in planned.cases].index(case_name)
-    slot = Results.of(ticket.study.study).round_slot(planned, planned.cases[index], number)
+    planned = planned_deployment(ticket.study, deployment, cases=False)
+    case = next(each for each in deployment.matrix if each.name == case_name)
+    slot = Results.of(ticket.study.study).round_slot(planned, planned_case(deployment, case), number)
     if _restored(ticket, slot, say):
         return
     require_gates(ticket, deployment)
@@ -38,7 +38,7 @@ def run_round(ticket: Ticket, deployment: Deployment, case_name: str, number: in
         )
         record = measure(
             server.grant.endpoint,
-            deployment.matrix[index],
+            case,
             round=number,
             folder=slot.folder(attempt),
             seed=deployment.seed,
@@ -64,7 +64,8 @@ def run_round(ticket: Ticket, deployment: Deployment, case_name: str, number: in
 
 
 def run_checks(ticket: Ticket, deployment: Deployment, group: str, say: Say) -> None:
-    slot = Results.of(ticket.study.study).check_slot(planned_deployment(ticket.study, deployment), group)
+    planned = planned_deployment(ticket.study, deployment, cases=False)
+    slot = Results.of(ticket.study.study).check_slot(planned, group)
     if _restored(ticket, slot, say):
         return
     from dayzero.checks.run import run_group
@@ -97,7 +98,8 @@ def run_checks(ticket: Ticket, deployment: Deployment, group: str, say: Say) -> 
 
 def require_gates(ticket: Ticket, deployment: Deployment) -> None:
     if deployment.gates:
-        planned, results = planned_deployment(ticket.study, deployment), Results.of(ticket.study.study)
+        planned = planned_deployment(ticket.study, deployment, cases=False)
+        results = Results.of(ticket.study.study)
         records = [results.check_slot(planned, group).accepted() for group in deployment.gate_groups()]
         if reasons := unmet(
             deployment.gates, [each for record in records if record for each in record.results]

@@ -207,7 +207,8 @@ class Deployment(Shared):
     def settings(self) -> dict[str, Any]:
         """How the server is set up, without secrets."""
         keys = _SERVER_KEYS | {"context", "prompts", "extra_body"}
-        return {key: conceal(value) for key, value in self.stated().items() if key in keys}
+        stated = self.stated(exclude=set(Deployment.model_fields) - keys)
+        return {key: conceal(value) for key, value in stated.items()}
 
     def server_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings().items() if key in _SERVER_KEYS}
