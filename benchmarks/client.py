@@ -170,7 +170,7 @@ def main() -> None:
         default=os.environ.get("DAYZERO_TEST_VLLM"),
         help="a folder with vllm-rs and env/bin/vllm (default: $DAYZERO_TEST_VLLM)",
     )
-    parser.add_argument("--repeats", type=int, default=3, help="runs whose median is taken")
+    parser.add_argument("--repeats", type=int, default=7, help="runs whose median is taken")
     parser.add_argument("--telemetry", action="store_true", help="keep the telemetry sampler running")
     parser.add_argument("--skip-python", action="store_true", help="leave out vLLM's Python client")
     options = parser.parse_args()
