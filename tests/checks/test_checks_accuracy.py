@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,23 @@ def test_a_harness_that_fails_is_an_error_with_its_log(run, monkeypatch, tmp_pat
     log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
     assert result.status == "error" and detail in result.detail and detail in log
     assert "very-secret" not in log + result.detail and log.count("[redacted]") <= 1
+
+
+def test_the_cause_is_named_though_the_harness_says_more_as_it_exits(run, monkeypatch, tmp_path):
+    (tmp_path / "lm_eval.py").write_text(
+        "import atexit, os\n"
+        "atexit.register(print, 'RuntimeError: Session is closed')\n"
+        "raise ValueError('HTTP 500\\nfor ' + os.environ['OPENAI_API_KEY'])\n"
+    )
+    python = tmp_path / "bin" / "python"
+    python.parent.mkdir()
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" -P "$3"\n')
+    python.chmod(0o755)
+    monkeypatch.setattr("dayzero.checks.accuracy.install", lambda *_: tmp_path)
+    result = run("accuracy", {"api_key": "very-secret"})["gsm8k"]
+    assert (result.status, result.detail) == ("error", "lm-eval failed: ValueError: HTTP 500 for [redacted]")
+    log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
+    assert "Traceback" in log and "Session is closed" in log
 
 
 @pytest.mark.cluster

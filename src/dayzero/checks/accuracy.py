@@ -25,8 +25,9 @@ _DRIVER = Path(__file__).with_name("lm_eval_driver.py")
 
 
 class _Failed(DayzeroError):
-    def __init__(self, log: str) -> None:
-        super().__init__(f"lm-eval failed: {(log.strip().splitlines() or ['no output'])[-1][:400]}")
+    def __init__(self, log: str, cause: str = "") -> None:
+        cause = cause or (log.strip().splitlines() or ["no output"])[-1]
+        super().__init__(f"lm-eval failed: {cause[:400]}")
         self.log = log
 
 
@@ -122,7 +123,10 @@ def _drive(
         said = mask_values(log.read_text(errors="replace") + last_words, deployment.secrets())
         if last_words or not output.exists():
             raise _Failed(said)
-        return dict(json.loads(output.read_text()), log=said)
+        result = json.loads(output.read_text())
+        if "failure" in result:
+            raise _Failed(said, mask_values(result["failure"], deployment.secrets()))
+        return dict(result, log=said)
 
 
 def scores(output: Mapping[str, Any], task: str, settings: Accuracy) -> Iterator[CheckResult]:

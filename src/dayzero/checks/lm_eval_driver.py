@@ -3,13 +3,24 @@ result in the file that the job names. Without `model_args` it only loads the ta
 
 import json
 import sys
+import traceback
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 
 def main() -> None:
     job = json.load(sys.stdin)
+    try:
+        result = evaluate(job)
+    except Exception as error:  # the log will not end with it: requests still in flight fail afterwards
+        traceback.print_exc()
+        result = {"failure": " ".join(f"{type(error).__name__}: {error}".split())}
+    Path(job["output"]).write_text(json.dumps(result, default=str))
+
+
+def evaluate(job: dict[str, Any]) -> dict[str, Any]:
     manager = import_module("lm_eval.tasks").TaskManager(include_path=job["task_folder"])
     if unknown := [task for task in job["tasks"] if task not in manager.all_tasks]:
         sys.exit(f"lm-eval has no task {unknown[0]}; correct accuracy.tasks or accuracy.task_folder")
@@ -31,7 +42,7 @@ def main() -> None:
             apply_chat_template=job["chat"],
             **job["options"],
         )
-    Path(job["output"]).write_text(json.dumps(result, default=str))
+    return result
 
 
 if __name__ == "__main__":
