@@ -1,4 +1,4 @@
-"""Real Slurm, with two nodes that are both this host."""
+"""Real Slurm, with two nodes that are both this host, and no accounting."""
 
 import signal
 import subprocess
@@ -10,7 +10,7 @@ from workbench import ROOT, case, until
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("slurm")]
 PROFILE = (
     *("--profile", str(ROOT / "profiles/slurm")),
-    *("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"),  # no accounting
+    *("--slurm-init-seconds-before-status-checks", "2"),
     *("--seconds-between-status-checks", "2"),
 )
 

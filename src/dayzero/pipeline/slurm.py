@@ -10,6 +10,7 @@ import fcntl
 import math
 import os
 import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -103,6 +104,11 @@ class SlurmRun(Run):
             *("--config", *self._typed, f"{'redo' if self._redo else 'only'}={pattern}"),
             *(["--forcerun", *forced] if forced else []),
         ]
+
+
+def lacks_accounting() -> bool:
+    """The executor asks sacct wherever it is installed, and then never learns that a job has ended."""
+    return "accounting storage is disabled" in subprocess.getoutput("sacct --noheader --jobs 1")
 
 
 def command(run: str, deployment: str) -> str:
