@@ -157,5 +157,5 @@ def test_the_scripts_run_on_the_oldest_python():
     if not (python := os.environ.get("DAYZERO_TEST_OLD_PYTHON")):
         pytest.skip("set DAYZERO_TEST_OLD_PYTHON to a Python 3.9")
     shell = Shell(python=python)
-    assert probed(shell)["packages"].facts["Python"].startswith("3.9.")
+    assert probed(shell, engine="llama.cpp")["packages"].summary.startswith("Python 3.9.")
     assert courier.call(shell, "cuda.toolkits", 60, image=False, uses_torch=True) is not None
