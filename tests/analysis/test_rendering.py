@@ -146,6 +146,14 @@ def test_chinese_is_drawn_where_there_is_a_font():
     assert Image.open(io.BytesIO(png)).width > 700
 
 
+def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
+    if len(known := fonts.families()) == 1:
+        pytest.skip("no CJK font is installed")
+    manager = fonts.font_manager.fontManager
+    monkeypatch.setattr(manager, "ttflist", [font for font in manager.ttflist if "mpl-data" in font.fname])
+    assert fonts.families.__wrapped__() == known
+
+
 def test_chinese_gives_way_to_a_number_where_there_is_no_font(no_cjk_font):
     _, svg = chinese_chart()
     assert "deployment 2" in svg

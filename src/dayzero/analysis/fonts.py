@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -19,8 +20,12 @@ _CJK = (
 
 @cache
 def families() -> tuple[str, ...]:
-    # matplotlib's list is a cache, which may name fonts that have since been removed.
-    installed = {font.name for font in font_manager.fontManager.ttflist if Path(font.fname).exists()}
+    # matplotlib's list is a cache, which knows nothing of fonts installed or removed since.
+    manager = font_manager.fontManager
+    for file in sorted({*font_manager.findSystemFonts()} - {font.fname for font in manager.ttflist}):
+        with suppress(OSError, RuntimeError, ValueError):  # bitmap fonts and broken files
+            manager.addfont(file)
+    installed = {font.name for font in manager.ttflist if Path(font.fname).exists()}
     return (_BASE, *[name for name in _CJK if name in installed][:1])
 
 
