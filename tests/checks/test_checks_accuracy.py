@@ -45,6 +45,20 @@ def test_scores_come_with_their_errors_and_meet_the_threshold_or_fail(settings, 
     assert [row.facts["stderr"] for row in rows[:2]] == [0.035, None]
 
 
+@pytest.fixture
+def harness(monkeypatch, tmp_path):
+    """Puts a shell script in the place of the harness's Python."""
+
+    def install(script):
+        python = tmp_path / "bin" / "python"
+        python.parent.mkdir()
+        python.write_text(f"#!/bin/sh\n{script}\n")
+        python.chmod(0o755)
+        monkeypatch.setattr("dayzero.checks.accuracy.install", lambda *_: tmp_path)
+
+    return install
+
+
 @pytest.mark.parametrize(
     ("script", "detail"),
     [
@@ -52,12 +66,8 @@ def test_scores_come_with_their_errors_and_meet_the_threshold_or_fail(settings, 
         ("exec sleep 60", "no result within"),
     ],
 )
-def test_a_harness_that_fails_is_an_error_with_its_log(run, monkeypatch, tmp_path, script, detail):
-    python = tmp_path / "bin" / "python"
-    python.parent.mkdir()
-    python.write_text(f"#!/bin/sh\n{script}\n")
-    python.chmod(0o755)
-    monkeypatch.setattr("dayzero.checks.accuracy.install", lambda *_: tmp_path)
+def test_a_harness_that_fails_is_an_error_with_its_log(run, harness, tmp_path, script, detail):
+    harness(script)
     limit = 0.2 if "sleep" in script else 60
     result = run("accuracy", {"api_key": "very-secret"}, accuracy={"timeout": limit})["gsm8k"]
     log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
@@ -65,17 +75,13 @@ def test_a_harness_that_fails_is_an_error_with_its_log(run, monkeypatch, tmp_pat
     assert "very-secret" not in log + result.detail and log.count("[redacted]") <= 1
 
 
-def test_the_cause_is_named_though_the_harness_says_more_as_it_exits(run, monkeypatch, tmp_path):
+def test_the_cause_is_named_though_the_harness_says_more_as_it_exits(run, harness, tmp_path):
     (tmp_path / "lm_eval.py").write_text(
         "import atexit, os\n"
         "atexit.register(print, 'RuntimeError: Session is closed')\n"
         "raise ValueError('HTTP 500\\nfor ' + os.environ['OPENAI_API_KEY'])\n"
     )
-    python = tmp_path / "bin" / "python"
-    python.parent.mkdir()
-    python.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" -P "$3"\n')
-    python.chmod(0o755)
-    monkeypatch.setattr("dayzero.checks.accuracy.install", lambda *_: tmp_path)
+    harness(f'PYTHONPATH="{tmp_path}" exec "{sys.executable}" -P "$3"')
     result = run("accuracy", {"api_key": "very-secret"})["gsm8k"]
     assert (result.status, result.detail) == ("error", "lm-eval failed: ValueError: HTTP 500 for [redacted]")
     log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
