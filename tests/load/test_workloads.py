@@ -1,5 +1,4 @@
 import json
-import os
 import statistics
 import sys
 import time
@@ -203,15 +202,14 @@ def test_vllms_client_missing_is_a_problem(serve, run, tmp_path):
 
 
 @pytest.mark.cluster
-@pytest.mark.skipif("DAYZERO_TEST_VLLM" not in os.environ, reason="DAYZERO_TEST_VLLM is not set")
 @pytest.mark.parametrize("api", ["completions", "chat"])
-def test_the_real_vllm_client_sends_our_prompts(serve, run, api):
+def test_the_real_vllm_client_sends_our_prompts(serve, run, vllm, api):
     def script(call):
         call.prompt = call.prompt[0]["text"] if call.chat and isinstance(call.prompt, list) else call.prompt
         call.stream([0.05, *call.events()])
 
     ours, theirs, marks = serve(script), serve(script), []
-    program = [str(Path(os.environ["DAYZERO_TEST_VLLM"], "env/bin/vllm"))]
+    program = [str(Path(vllm, "env/bin/vllm"))]
     run(ours, case_of(api=api))
     record = run(theirs, case_of(api=api, client="vllm"), vllm=program, mark=lambda: marks.append(1))
     assert record.problems == [] and len(marks) == 2

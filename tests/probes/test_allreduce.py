@@ -51,10 +51,8 @@ def test_a_hung_launcher_is_ended_with_its_ranks(tmp_path):
 
 
 @pytest.fixture
-def with_torch(tmp_path):
+def with_torch(tmp_path, vllm):
     """Real torch; `fault` is what rank 1 does after each of its all_reduce calls."""
-    if not (folder := os.environ.get("DAYZERO_TEST_VLLM")):
-        pytest.skip("set DAYZERO_TEST_VLLM to a folder whose env/ has torch")
 
     def shell(fault="pass"):
         (tmp_path / "sitecustomize.py").write_text(
@@ -65,9 +63,7 @@ def with_torch(tmp_path):
             f"        real(tensor); {fault}\n"
             "    d.all_reduce = faulty\n"
         )
-        return Shell(
-            env=os.environ | {"PYTHONPATH": str(tmp_path)}, python=str(Path(folder, "env/bin/python"))
-        )
+        return Shell(env=os.environ | {"PYTHONPATH": str(tmp_path)}, python=str(Path(vllm, "env/bin/python")))
 
     return shell
 

@@ -153,9 +153,8 @@ def test_a_script_that_its_client_cannot_kill_ends_by_itself(tmp_path):
 
 
 @pytest.mark.cluster
-def test_the_scripts_run_on_the_oldest_python():
-    if not (python := os.environ.get("DAYZERO_TEST_OLD_PYTHON")):
-        pytest.skip("set DAYZERO_TEST_OLD_PYTHON to a Python 3.9")
-    shell = Shell(python=python)
-    assert probed(shell, engine="llama.cpp")["packages"].summary.startswith("Python 3.9.")
+def test_the_scripts_run_on_the_oldest_python(old_python, tmp_path):
+    install(tmp_path, "vllm", "1.0")
+    shell = Shell(python=old_python, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert probed(shell)["packages"].facts["Python"].startswith("3.9.")
     assert courier.call(shell, "cuda.toolkits", 60, image=False, uses_torch=True) is not None

@@ -1,5 +1,4 @@
 import json
-import os
 import socket
 import subprocess
 import time
@@ -120,15 +119,12 @@ print(json.dumps([ids, model(torch.tensor([ids])).logits[0, -1].log_softmax(-1).
 
 
 @pytest.mark.cluster
-@pytest.mark.skipif(
-    not os.environ.get("DAYZERO_TEST_VLLM"), reason="needs transformers: set DAYZERO_TEST_VLLM"
-)
 @pytest.mark.parametrize(
     ("kind", "scaling", "error"),
     [("F32", None, 0.05), ("F16", None, 0.05), ("Q8_0", None, 0.5), ("F32", LLAMA3, 0.05),
      ("F32", {"type": "linear", "factor": 2.0}, 0.05)],
 )  # fmt: skip
-def test_llama_cpp_agrees_with_transformers(study_with, tmp_path, monkeypatch, kind, scaling, error):
+def test_llama_cpp_agrees_with_transformers(study_with, vllm, tmp_path, monkeypatch, kind, scaling, error):
     monkeypatch.setenv("DAYZERO_CACHE", str(tmp_path.parent / "real-cache"))
     real = {
         "repo": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -139,7 +135,7 @@ def test_llama_cpp_agrees_with_transformers(study_with, tmp_path, monkeypatch, k
     folder = write_folder(tmp_path / "variant", {"config.json": json.dumps(config).encode()})
     for name in ("model.safetensors", "tokenizer.json", "tokenizer_config.json"):
         (folder / name).symlink_to(source / name)
-    python = f"{os.environ['DAYZERO_TEST_VLLM']}/env/bin/python"
+    python = f"{vllm}/env/bin/python"
     ids, expected = json.loads(subprocess.check_output([python, "-c", REFERENCE, folder, TEXT]))
 
     study, deployment = study_with(model={"path": "variant", "gguf": kind})

@@ -1,7 +1,6 @@
 import base64
 import json
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -147,18 +146,14 @@ def test_an_image_that_was_built_here_is_pinned_by_its_id(registry, study_with, 
 
 
 @pytest.mark.cluster
-@pytest.mark.skipif(
-    not (os.environ.get("DAYZERO_TEST_IMAGE") and shutil.which("podman")),
-    reason="set DAYZERO_TEST_IMAGE: see tests/cluster/services/containers.sh",
-)
-def test_a_real_registry_and_podman(study_with):
+def test_a_real_registry_and_podman(study_with, busybox):
     def podman(*arguments):
         return subprocess.check_output(["podman", *arguments], text=True).strip()
 
-    name, container = os.environ["DAYZERO_TEST_IMAGE"].partition("@")[0], {"runtime": "podman"}
+    name, container = busybox.partition("@")[0], {"runtime": "podman"}
     for arch in ("arm64", "amd64"):
         options = container | {"options": [f"--platform linux/{arch}"]}
-        images = (f"{name}:latest", os.environ["DAYZERO_TEST_IMAGE"], f"{name}:{arch}")
+        images = (f"{name}:latest", busybox, f"{name}:{arch}")
         [pinned] = {run_as(study_with, image, container=options) for image in images}
         assert podman("run", "--rm", "--network", "none", pinned, "cat", "/etc/arch") == arch
 
