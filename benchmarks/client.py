@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +70,7 @@ class Bench:
 
     def command(self, client: str, url: str, streams: int, requests: int, tokens: int = TOKENS) -> list[str]:
         if client == OURS:
-            options = f"""--url {url} --input-tokens {TOKENS} --output-tokens {tokens}
+            options = f"""--url {url} --model paced --input-tokens {TOKENS} --output-tokens {tokens}
                 --concurrency {streams} --requests {requests}"""
             return [sys.executable, "-m", "dayzero", "bench", *options.split(), "--output", str(self.result)]
         options = f"""--backend openai --base-url {url} --model paced --dataset-name random --ignore-eos
@@ -93,7 +93,15 @@ class Bench:
             sys.exit(f"{command[0]} gave no result:\n{(self.folder / 'log').read_text()[-2000:]}")
         return usage
 
-    def run(self, client: str, streams: int, requests: int, *, telemetry: bool = False) -> Run:
+    def run(
+        self,
+        client: str,
+        streams: int,
+        requests: int,
+        *,
+        telemetry: bool = False,
+        wrapper: Sequence[str] = (),
+    ) -> Run:
         with paced(self.program) as server, ExitStack() as stack:
             if telemetry:
                 from dayzero.shell import Shell
@@ -101,7 +109,7 @@ class Bench:
 
                 monitor = stack.enter_context(closing(Monitor(self.folder / "telemetry.jsonl", 1)))
                 monitor.watch("server", Shell(python=sys.executable), os.getpid())
-            usage = self.execute(self.command(client, server.url, streams, requests))
+            usage = self.execute([*wrapper, *self.command(client, server.url, streams, requests)])
             truth = server.call(f"/truth?last={requests}").json()
         seen = json.loads(self.result.read_text())
         problems = seen.get("problems", [])
@@ -115,6 +123,17 @@ class Bench:
             usage.ru_utime + usage.ru_stime,
             problems,
         )
+
+    def run_starved(self, streams: int) -> Run:
+        """Our client on one core, which it shares with two programs that never pause."""
+        pin = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+        with ExitStack() as stack:
+            for _ in range(2):
+                rival = stack.enter_context(
+                    subprocess.Popen([*pin, sys.executable, "-c", "while True: pass"])
+                )
+                stack.callback(rival.kill)
+            return self.run(OURS, streams, WAVES * streams, wrapper=pin)
 
     def start_up(self) -> float:
         """From launch to the first of 4,096 measured requests at 1,024 streams, less the warm-up."""
@@ -164,6 +183,8 @@ def targets(bench: Bench, repeats: int, telemetry: bool) -> Iterator[tuple[str, 
         yield f"CPU time is at most the Rust client's at {CPU_STREAMS} streams: {share:.2f} times", share <= 1
     added = sizes[1024][OURS].added_ttft_ms
     yield f"added TTFT is under 0.05 ms at 1,024 streams: {added:.3f} ms", added < 0.05
+    refusals = bench.run_starved(1024).problems
+    yield " ".join(["a client with a third of a core is refused:", *refusals[:1]]), bool(refusals)
     yield "memory is at most 200 MB at 1,024 streams", sizes[1024][OURS].peak_mb <= 200
     seconds = statistics.median(bench.start_up() for _ in range(5))
     yield f"start-up is at most 1 s: {seconds:.2f} s", seconds <= 1

@@ -2,12 +2,15 @@
 
 import random
 import signal
+import socket
 import time
+from itertools import accumulate
 
 import pytest
-from load.scripted_stream import DONE, HEAD, chunked, event
+from load.scripted_stream import DONE, HEAD, case_of, chunked, event
 from load.test_bench import start
 
+from dayzero.load.client import acknowledgements
 from dayzero.load.client.naps import Naps
 from dayzero.load.client.reply import Reply
 from dayzero.load.client.response import Response
@@ -57,7 +60,8 @@ def test_parsing_later_gives_the_same_as_parsing_at_once(field):
 @pytest.mark.parametrize(
     ("reads", "gap_us", "requests", "allowed", "nap_us"),
     [
-        (1000, 10_000, 8, True, 400),
+        (1000, 5_000, 8, True, 500),
+        (1000, 50_000, 8, True, 1000),
         (1000, 10_000, 8, False, 0),  # an open loop
         (100, 10_000, 0, True, 0),  # few chunks
         (1000, 1_000, 8, True, 0),  # fast streams, whose chunks would pile up
@@ -67,11 +71,56 @@ def test_parsing_later_gives_the_same_as_parsing_at_once(field):
 def test_the_client_naps_only_where_no_time_suffers(reads, gap_us, requests, allowed, nap_us):
     naps = Naps()
     naps.allowed = allowed
-    naps.length_us(19_900)
+    naps.length_us(19_999)
     naps.count_reads(reads, gap_us)
     for _ in range(requests):
         naps.count_request()
-    assert naps.length_us(20_000) == nap_us
+    assert naps.length_us(20_000) == max(0, nap_us - 1)
+
+
+def test_chunks_that_piled_up_get_the_middle_of_their_span_but_not_the_first_or_the_last():
+    token = event(choices=[{"text": "a"}])
+    last = event(choices=[{"text": "a", "finish_reason": "length"}])
+    reply = Reply(7)
+    reply.status = 200
+    reply.feed((token * 2, 20_000, 4_000, True))
+    reply.feed((token * 3, 50_000, 30_000, True))
+    reply.feed((token + last + DONE, 70_000, 60_000, True))
+    request = reply.timing(0, 0, 0)
+    assert list(accumulate(request.gaps_us)) == [20_000, 20_000, 40_000, 40_000, 50_000, 70_000, 70_000]
+    assert request.lags_us == {0: 16_000, 2: 10_000, 3: 10_000, 5: 10_000, 6: 10_000}
+
+
+@pytest.mark.parametrize("server_waits", [True, False], ids=["Nagle's algorithm", "TCP_NODELAY"])
+def test_acknowledgements_are_delayed_only_for_a_server_that_does_not_wait(
+    serve, run, monkeypatch, server_waits
+):
+    delayed_in_round = []
+    delay_if_safe = acknowledgements.Acknowledgements.delay_if_safe
+
+    def observed(self, sock, streams):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # a quick request turns delays on too
+        delay_if_safe(self, sock, streams)
+        if not self.in_warm_up:
+            delayed_in_round.append(not sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK))
+
+    def script(call):
+        call.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, not server_waits)
+        call.stream(piece for each in call.events() for piece in (0.003, each))
+
+    monkeypatch.setattr(acknowledgements, "_FEWEST_STREAMS", 1)
+    monkeypatch.setattr(acknowledgements.Acknowledgements, "delay_if_safe", observed)
+    assert run(serve(script), case_of(output_tokens=100, requests={8: 8})).valid
+    assert delayed_in_round == [not server_waits] * 8
+
+
+def test_all_is_read_of_a_burst_that_is_larger_than_the_buffer_and_ends_with_a_close(serve, run):
+    def script(call):
+        call.sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + b"".join(call.events()[:-1]))
+        call.close()
+
+    record = run(serve(script), case_of(output_tokens=5000), idle_timeout=5)
+    assert record.problems == []
 
 
 def test_a_client_that_gets_a_tenth_of_a_core_is_refused(serve, tmp_path):

@@ -1,5 +1,6 @@
 """The `dayzero` command. Only the module of the command that is asked for is imported."""
 
+import gc
 import importlib
 import sys
 
@@ -33,10 +34,13 @@ def main() -> None:
     app.callback(help="Repeatable day-0 benchmarks of LLM serving.")(lambda: None)
     requested = sys.argv[1] if len(sys.argv) > 1 else None
     names = [requested] if requested in COMMANDS else list(COMMANDS)
+    gc.disable()  # collections would take a tenth of the start-up, and imports leave no garbage
     for name in names:
         module, function = COMMANDS[name].split(":")
         command = getattr(importlib.import_module(f"dayzero.cli.{module}"), function)
         app.command(name, context_settings=_PASS_OPTIONS_ON if module == "runs" else None)(command)
+    gc.freeze()
+    gc.enable()
     try:
         app(prog_name="dayzero")
     except (DayzeroError, OSError) as error:

@@ -203,7 +203,7 @@ class Warmup:
             writer = Writer(self.folder / f"warmup{self._files_written}{timings.SUFFIX}")
             cache_counters = None if self.reports_hits else cache.counters(endpoint)
             try:
-                outcome = self.client.send(batch, writer, self.case.concurrency)
+                outcome = self.client.send(batch, writer, self.case.concurrency, is_warm_up=True)
                 if cache_counters and not outcome.given_up:
                     hits = cache.hits(cache_counters, cache.counters(endpoint), outcome.input_tokens)
             finally:

@@ -1,14 +1,16 @@
 """Whether the queue of an open loop grew, from the latencies of its requests in their order of arrival."""
 
 import math
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median, stdev
+from operator import add
+from statistics import stdev
 
+from dayzero.records.columns import Column
 from dayzero.records.rounds import Doubt
 from dayzero.records.sessions import SessionTally
+from dayzero.records.statistics import median
 from dayzero.records.streams import latencies_ms, succeeded
 from dayzero.records.timings import Request
 
@@ -50,11 +52,13 @@ class Trend:
 
 
 class Latencies:
-    """Collects the requests that succeeded, in any order, at 32 bytes each."""
+    """Collects the requests that succeeded, in any order."""
 
     def __init__(self, requests: Iterable[Request] = ()) -> None:
-        self.starts_s, self.ttfts_ms, self.tpots_ms = array("d"), array("d"), array("d")
-        self._output_tokens = array("q")
+        self.starts_s = Column[float]("d")
+        self.ttfts_ms = Column[float]("d")
+        self.tpots_ms = Column[float]("d")
+        self._output_tokens = 0
         self._sessions = SessionTally()
         for request in requests:
             self.add(request)
@@ -70,27 +74,28 @@ class Latencies:
             self.starts_s.append(request.start_us / 1e6)
             self.ttfts_ms.append(ttft)
             self.tpots_ms.append(tpot or 0)
-            self._output_tokens.append(request.output_tokens or 1)
+            self._output_tokens += request.output_tokens or 1
 
-    def by_arrival(self) -> list[int]:
-        """The positions of the requests, from the first to arrive to the last."""
-        return sorted(range(len(self)), key=self.starts_s.__getitem__)
+    def by_arrival(self, values: Column[float]) -> Column[float]:
+        """Put one of the columns in order, from the first request to arrive to the last."""
+        return values.sorted_by(self.starts_s)
 
     def trend(self) -> Trend:
         if not self:
             return Trend(0, 0, 0, 0, 0)
-        order = self.by_arrival()
+        starts, requests = self.starts_s.sorted(), len(self)
         if self._sessions:
             # Once the last session has begun the load falls, which would hide a queue that was growing.
             last_arrival_s = self._sessions.last_start_us / 1e6
-            order = [index for index in order if self.starts_s[index] <= last_arrival_s] or order
-        span = self.starts_s[order[-1]] - self.starts_s[order[0]]
+            requests = sum(start <= last_arrival_s for start in starts) or requests
+        span = starts[requests - 1] - starts[0]
         # Use the mean length for every reply, so that a run of long replies does not look like a queue.
-        later_tokens = sum(self._output_tokens) / len(self) - 1
-        waits = [self.ttfts_ms[index] / 1e3 for index in order]
-        totals = [(self.ttfts_ms[index] + self.tpots_ms[index] * later_tokens) / 1e3 for index in order]
+        later_tokens = self._output_tokens / len(self) - 1
+        ttfts, tpots = self.by_arrival(self.ttfts_ms), self.by_arrival(self.tpots_ms)
+        waits = Column("d", (ttft / 1e3 for ttft in ttfts.part(0, requests)))
+        pairs = zip(ttfts.part(0, requests), tpots, strict=False)
+        totals = Column("d", ((ttft + tpot * later_tokens) / 1e3 for ttft, tpot in pairs))
         slices = _slice_medians(totals, _SLICES)
-        first_tokens = [self.starts_s[index] + self.ttfts_ms[index] / 1e3 for index in order]
         wait_growth = _steady_growth(waits)
         return Trend(
             requests=len(self),
@@ -98,17 +103,17 @@ class Latencies:
             latency_s=self._sessions.median_duration_s() if self._sessions else median(totals),
             swing_s=max(slices) - min(slices),
             growth_s=max(wait_growth, _slowdown(totals, span)),
-            service_rate=_service_rate(first_tokens) if wait_growth else None,
+            service_rate=_service_rate(Column("d", map(add, starts, waits))) if wait_growth else None,
         )
 
 
-def _slice_medians(values: Sequence[float], slices: int) -> list[float]:
+def _slice_medians(values: Column[float], slices: int) -> list[float]:
     slices = min(slices, len(values))
     bounds = [len(values) * number // slices for number in range(slices + 1)]
-    return [median(values[start:end]) for start, end in pairwise(bounds)]
+    return [median(values.part(start, end)) for start, end in pairwise(bounds)]
 
 
-def _steady_growth(values: Sequence[float]) -> float:
+def _steady_growth(values: Column[float]) -> float:
     """The rise from the first slice to the last. 0 if it is not steady, as after a pause at the very end."""
     if len(values) < 3:
         return 0
@@ -119,11 +124,11 @@ def _steady_growth(values: Sequence[float]) -> float:
     return growth if is_steady else 0
 
 
-def _service_rate(first_tokens_s: Sequence[float]) -> float | None:
+def _service_rate(first_tokens_s: Column[float]) -> float | None:
     """Estimate how many requests per second the server starts to answer. None if that is imprecise."""
     # The first requests find free slots and do not wait, so only the later half shows the server's pace.
-    later_half = sorted(first_tokens_s)[len(first_tokens_s) // 2 :]
-    gaps = [later - earlier for earlier, later in pairwise(later_half)]
+    later_half = first_tokens_s.sorted().part(len(first_tokens_s) // 2, len(first_tokens_s))
+    gaps = Column("d", (later - earlier for earlier, later in pairwise(later_half)))
     if len(gaps) < _MIN_SERVED_REQUESTS or not sum(gaps):
         return None
     mean = sum(gaps) / len(gaps)
@@ -131,7 +136,7 @@ def _service_rate(first_tokens_s: Sequence[float]) -> float | None:
     return 1 / mean if standard_error <= _MAX_SERVICE_RATE_ERROR * mean else None
 
 
-def _slowdown(totals: Sequence[float], span: float) -> float:
+def _slowdown(totals: Column[float], span: float) -> float:
     """The growth of latency at a server that admits every request at once and decodes more and more slowly.
 
     Latency also rises while a healthy batch fills, so only a large rise over a long run counts.

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, compress, count
 from operator import sub
 
+from dayzero.records.columns import Column
+
 
 @dataclass(frozen=True)
 class Distribution:
-    _values: Sequence[float]
+    _values: "Column[float] | Sequence[float]"
     """In rising order."""
     _ends: Sequence[int]
     """For each value, how many occurrences there are up to and including its own."""
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Distribution":
-        return cls(sorted(values), range(1, len(values) + 1))
+    def of(cls, values: Iterable[float]) -> "Distribution":
+        in_order = Column[float]("d", values).sorted()
+        return cls(in_order, range(1, len(in_order) + 1))
 
     def __len__(self) -> int:
         return self._ends[-1] if self._ends else 0
@@ -73,6 +76,18 @@ class Histogram:
 
 def most_at_once(starts: Iterable[int], ends: Iterable[int]) -> int:
     """Count the largest number of these time spans that overlap."""
-    sorted_ends = array("q", sorted(ends))
-    begun = enumerate(sorted(starts), 1)
-    return max((number - bisect_right(sorted_ends, start) for number, start in begun), default=0)
+    sorted_ends = iter(Column("q", ends).sorted())
+    next_end = next(sorted_ends, math.inf)
+    running = most = 0
+    for start in Column("q", starts).sorted():
+        running += 1
+        while next_end <= start:
+            running -= 1
+            next_end = next(sorted_ends, math.inf)
+        most = max(most, running)
+    return most
+
+
+def median(values: Iterable[float]) -> float:
+    in_order = Column[float]("d", values).sorted()
+    return (in_order[(len(in_order) - 1) // 2] + in_order[len(in_order) // 2]) / 2

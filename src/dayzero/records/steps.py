@@ -121,13 +121,12 @@ class Evidence:
 
     def _breaches(self) -> dict[str, list[bool]]:
         """For each limit, whether each request broke it, in the order of arrival."""
-        order = self.latencies.by_arrival()
         limits = [
             ("TTFT", self.goal.ttft_ms, self.latencies.ttfts_ms),
             ("TPOT", self.goal.tpot_ms, self.latencies.tpots_ms),
         ]
         return {
-            f"{name} over {limit:g} ms": [values[position] > limit for position in order]
+            f"{name} over {limit:g} ms": [value > limit for value in self.latencies.by_arrival(values)]
             for name, limit, values in limits
             if limit
         }

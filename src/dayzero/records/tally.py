@@ -1,11 +1,11 @@
 """Adds up requests, one at a time, into the metrics of a round or of a part of one."""
 
-from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dayzero.records import streams, timings
+from dayzero.records.columns import Column
 from dayzero.records.replay import ReplayTally
 from dayzero.records.rounds import Metrics, SloStep, Window
 from dayzero.records.sessions import SessionTally
@@ -14,8 +14,8 @@ from dayzero.records.statistics import Distribution, Histogram, most_at_once
 from dayzero.records.timings import Header, Objective, Request
 
 PERCENTILES = (90.0, 95.0, 99.0)
-MAX_CHUNK_LAG_MS = 10
-"""If the client's P95 lag is higher, too many chunks share one timestamp to give percentiles of ITL."""
+MAX_CHUNK_LAG_MS = 5
+"""If the client's P95 lag is higher, too many chunks lack their own timestamp to give percentiles of ITL."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Tally:
         self.header = header
         self.requests = self.completed = self.without_text = self.good = 0
         self.input = self.output = self.cached = self.cache_reported = 0
-        self.starts, self.ends = array("q"), array("q")
-        self.samples = {name: array("d") for name in ("ttft", "first_chunk", "tpot", "e2el")}
-        self.first_answers, self.lags = array("d"), array("d")
+        self.starts, self.ends = Column[int]("q"), Column[int]("q")
+        self.samples = {name: Column[float]("d") for name in ("ttft", "first_chunk", "tpot", "e2el")}
+        self.first_answers, self.lags = Column[float]("d"), Column[float]("d")
         self.itls, self.chunk_lags = Histogram(), Histogram()
         self.replay, self.sessions = ReplayTally(), SessionTally()
         self.drafts: Drafts | None = None

@@ -141,7 +141,7 @@ class Request(msgspec.Struct, omit_defaults=True, gc=False):
     first_answer: int | None = None
     """For chat, the first chunk with content, as opposed to reasoning."""
     lags_us: dict[_Count, _Count] = {}
-    """For each chunk that the client may have read late, the largest possible delay."""
+    """For each chunk that the client may have read late, the largest possible error of its time."""
     expected: Expected | None = None
     """Absent from older rounds."""
     due_us: _Count | None = None

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tempfile
-from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import msgspec
 
 from dayzero.load.workloads.base import PlannedRequest, Session
 from dayzero.load.workloads.prompts import Judge, Kind
+from dayzero.records.columns import Column
 
 _BYTES_PER_TOKEN = 6
 _encode = msgspec.msgpack.Encoder().encode
@@ -32,9 +32,9 @@ class Batch:
         self._kinds, self._expand = dict(kinds), expand
         self._heads = {name: msgspec.json.encode(kind.fields)[:-1] for name, kind in kinds.items()}
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._offsets, self._session_starts = array("q", [0]), array("I", [0])
-        self._sizes = array("I")
-        self.due_s = array("d")
+        self._offsets, self._session_starts = Column("q", [0]), Column("q", [0])
+        self._sizes = Column[int]("q")
+        self.due_s = Column[float]("d")
         """For each session; empty if the workload has no times of its own."""
         self.dropped = 0
         self.longest = 0
@@ -47,7 +47,7 @@ class Batch:
             raise
 
     def _store(self, sessions: Iterable[Session], judged: bool) -> str:
-        digest = hashlib.sha256()
+        digest, written = hashlib.sha256(), 0
         for session in sessions:
             self.dropped += session.dropped
             if not session.requests:
@@ -58,7 +58,8 @@ class Batch:
                 self.due_s.append(session.due_s)
             for request in session.requests:
                 digest.update(request.prompt + b"\n")
-                self._offsets.append(self._offsets[-1] + self._file.write(_encode(request)))
+                written += self._file.write(_encode(request))
+                self._offsets.append(written)
                 tokens = request.expected.input_tokens or 0
                 self._sizes.append(tokens * _BYTES_PER_TOKEN if request.is_recipe else len(request.prompt))
                 self.longest = max(self.longest, tokens + (request.expected.output_tokens or 0))

@@ -13,6 +13,7 @@ from dayzero.load.client.transport import MORE_TO_COME, Dialer, Read, Transport
 UNANSWERED = "the server closed the connection without a reply"
 _LAST = b"\n\n\r\n0\r\n\r\n"  # the end of an event, of its chunk, and of the body
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
+_BYTES_PUT_OFF = 12_000
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
 
@@ -67,8 +68,6 @@ class Connection:
         self._answered = self._closed = self.streaming = False
         self._idle_at_us = self.drained_us = self.room = 0
         self.put_off: list[Read] = []
-        # Streams that run in step must not all stop to parse at once.
-        self._bytes_put_off = random.randint(4000, 10_000)
 
     def exchange(self, message: bytes, response: Response) -> asyncio.Future[int]:
         """Send a request. The result is the time at which its reply ended, well or badly."""
@@ -118,8 +117,10 @@ class Connection:
         elif response.broken:
             self.fail(response.broken)
         elif not reply.done:
+            # Streams that run in step must not all stop to parse at once, so the first batch has any size.
+            room = _BYTES_PUT_OFF if self.streaming else random.randint(1, _BYTES_PUT_OFF)
             self.streaming = reply.has_begun
-            self.room = self._bytes_put_off if self.streaming and response.chunked else 0
+            self.room = room if self.streaming and response.chunked else 0
         elif (
             reply.error or not (response.framed and response.keep_alive) or self._pool.ends_responses is False
         ):

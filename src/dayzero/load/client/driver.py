@@ -22,6 +22,7 @@ from dayzero.load.client.clock import Clock, now_us, sleep_until
 from dayzero.load.client.connection import UNANSWERED, Connection, Pool
 from dayzero.load.client.reply import Reply
 from dayzero.load.client.response import Response
+from dayzero.records.columns import Column
 from dayzero.records.streams import is_without_text
 from dayzero.records.timings import NOT_SENT, SESSION_ENDED, Expected, Request, Writer
 from dayzero.redaction import mask_values
@@ -104,20 +105,24 @@ class Client:
         batch: Batch,
         writer: Writer,
         concurrency: int | None,
-        schedule: Sequence[int] | None = None,
+        schedule: Column[int] | None = None,
         stop: StopRule | None = None,
         *,
         sessions: SessionRules | None = None,
+        is_warm_up: bool = False,
     ) -> BatchOutcome:
         """With a schedule of the sessions, in microseconds from the start, `concurrency` is only a limit."""
+        self.pool.dialer.acknowledgements.in_warm_up = is_warm_up
         # Collections stop the loop: make them rare, and keep everything that is imported out of them.
-        thresholds = gc.get_threshold()
+        thresholds, was_frozen = gc.get_threshold(), gc.get_freeze_count() > 0
         gc.set_threshold(100_000)
-        gc.freeze()
+        if not was_frozen:
+            gc.freeze()
         try:
             return self._runner.run(_Run(self, batch, writer, concurrency, schedule, stop, sessions).run())
         finally:
-            gc.unfreeze()
+            if not was_frozen:
+                gc.unfreeze()
             gc.set_threshold(*thresholds)
 
     def close(self) -> None:
@@ -133,7 +138,7 @@ class _Run:
         batch: Batch,
         writer: Writer,
         concurrency: int | None,
-        schedule: Sequence[int] | None,
+        schedule: Column[int] | None,
         stop: StopRule | None,
         sessions: SessionRules | None,
     ) -> None:
@@ -190,7 +195,7 @@ class _Run:
             free_us = await self._send_session(session, free_us, None)
 
     async def _open_loop(
-        self, schedule: Sequence[int], spawn: Callable[[Coroutine[Any, Any, None]], object]
+        self, schedule: Column[int], spawn: Callable[[Coroutine[Any, Any, None]], object]
     ) -> None:
         slots: asyncio.Queue[int] = asyncio.Queue()  # the times at which they came free
 

@@ -4,22 +4,23 @@ Waking for each chunk costs more than reading it. The kernel has stamped the chu
 waiting, as long as it is read before the next chunk of its stream comes.
 """
 
-_NAP_US = 500
+_NAPS_PER_GAP = 10
+_LONGEST_NAP_US = 1_000
 _WINDOW_US = 20_000
 _FEWEST_READS = 200  # in a window; with fewer, waking costs little
-_SHORTEST_GAP_US = 10 * _NAP_US  # between the chunks of one stream
+_SHORTEST_GAP_US = 5_000  # between the chunks of one stream
 _MOST_HURRIED = 0.05  # the share of reads that may follow a shorter gap
 _FEWEST_READS_PER_REQUEST = 50  # a nap may delay the next request, which only long replies make up for
 
 
 class Naps:
-    """Decides from the reads of the last window whether to nap in this one."""
+    """Decides from the reads of the last window whether to nap in this one, and for how long."""
 
     def __init__(self) -> None:
         self.allowed = False
         """Never in an open loop, where a late request would count as latency."""
-        self._pays = False
-        self._window_us = self._woke_us = self._reads = self._requests = self._hurried_reads = 0
+        self._nap_us = self._window_us = self._woke_us = 0
+        self._reads = self._requests = self._hurried_reads = self._gaps_us = 0
 
     def count_request(self) -> None:
         self._requests += 1
@@ -27,19 +28,21 @@ class Naps:
     def count_reads(self, reads: int, gap_us: int) -> None:
         """`gap_us` is a sample: how long ago one of these streams was last read."""
         self._reads += reads
+        self._gaps_us += reads * gap_us
         if gap_us < _SHORTEST_GAP_US:
             self._hurried_reads += reads
 
     def length_us(self, now_us: int) -> int:
         """How long to sleep before reading."""
         if (elapsed_us := now_us - self._window_us) >= _WINDOW_US:
-            self._pays = (
+            pays = (
                 self._reads * _WINDOW_US >= _FEWEST_READS * elapsed_us
                 and self._reads >= _FEWEST_READS_PER_REQUEST * self._requests
                 and self._hurried_reads <= _MOST_HURRIED * self._reads
             )
+            self._nap_us = min(self._gaps_us // self._reads // _NAPS_PER_GAP, _LONGEST_NAP_US) if pays else 0
             self._window_us = now_us
-            self._reads = self._requests = self._hurried_reads = 0
-        length_us = max(0, self._woke_us + _NAP_US - now_us) if self.allowed and self._pays else 0
+            self._reads = self._requests = self._hurried_reads = self._gaps_us = 0
+        length_us = max(0, self._woke_us + self._nap_us - now_us) if self.allowed and self._nap_us else 0
         self._woke_us = now_us + length_us
         return length_us

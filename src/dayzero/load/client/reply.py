@@ -1,16 +1,15 @@
 """What one streamed reply says, and when it said it."""
 
 from array import array
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import repeat
-from operator import sub
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from operator import itemgetter, sub
+from typing import Any
 
 import msgspec
 
 from dayzero.load.client import sse
+from dayzero.load.client.plain_chunks import plain_texts
 from dayzero.load.client.transport import Read
 from dayzero.load.speculation import ReplyDrafts
 from dayzero.records.timings import Request
@@ -18,7 +17,7 @@ from dayzero.records.timings import Request
 _BAD_FINISH = ("abort", "aborted", "error", "cancelled", "content_filter")
 _THINKING_PARTS = ("thinking", "reasoning", "reasoning_text")
 _KEPT_BYTES = 4096
-_C = TypeVar("_C")
+_time_of, _is_exact = itemgetter(1), itemgetter(3)
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -54,62 +53,7 @@ class _Chunk(msgspec.Struct, gc=False):
     sglext: Any = None
 
 
-# Chunks that carry text and nothing else of note. The decoder checks that, so a run of them costs no Python.
-_Text = Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class _PlainText(msgspec.Struct, gc=False):
-    text: _Text
-    finish_reason: None = None
-
-
-class _Content(msgspec.Struct, gc=False):
-    content: _Text
-
-
-class _Reasoning(msgspec.Struct, gc=False):
-    reasoning: _Text
-    content: Literal[""] | None = None
-
-
-class _ReasoningContent(msgspec.Struct, gc=False):
-    reasoning_content: _Text
-    content: Literal[""] | None = None
-
-
-class _PlainDelta(msgspec.Struct, Generic[_C], gc=False):
-    delta: _C
-    finish_reason: None = None
-
-
-class _Plain(msgspec.Struct, Generic[_C], gc=False):
-    choices: tuple[_C]
-    usage: None = None
-    error: None = None
-    timings: None = None
-
-
 _decode = msgspec.json.Decoder(_Chunk).decode
-_Chunks = Sequence[_Plain[Any]]
-# For each field that may carry the output: how to decode a plain chunk, and the texts of such chunks.
-_PLAIN: dict[str, tuple[Callable[[bytes], _Plain[Any]], Callable[[_Chunks], list[str]]]] = {
-    "text": (
-        msgspec.json.Decoder(_Plain[_PlainText]).decode,
-        lambda chunks: [chunk.choices[0].text for chunk in chunks],
-    ),
-    "content": (
-        msgspec.json.Decoder(_Plain[_PlainDelta[_Content]]).decode,
-        lambda chunks: [chunk.choices[0].delta.content for chunk in chunks],
-    ),
-    "reasoning": (
-        msgspec.json.Decoder(_Plain[_PlainDelta[_Reasoning]]).decode,
-        lambda chunks: [chunk.choices[0].delta.reasoning for chunk in chunks],
-    ),
-    "reasoning_content": (
-        msgspec.json.Decoder(_Plain[_PlainDelta[_ReasoningContent]]).decode,
-        lambda chunks: [chunk.choices[0].delta.reasoning_content for chunk in chunks],
-    ),
-}
 
 
 def message_in(body: bytes) -> str:
@@ -197,35 +141,30 @@ class Reply:
         ends, taken = ends or range(1, len(reads) + 1), 0
         while taken < len(reads):
             start = ends[taken - 1] if taken else 0
-            chunks = self._plain_chunks(pieces[start:])
-            plain = bisect_right(ends, start + len(chunks))
+            texts = self._plain_texts(pieces[start:])
+            plain = bisect_right(ends, start + len(texts))
             if plain > taken:
                 sizes = list(map(sub, ends[taken:plain], [start, *ends[taken:plain]]))
-                self._take_plain(chunks[: ends[plain - 1] - start], sizes, reads[taken:plain])
+                self._take_plain(texts[: ends[plain - 1] - start], sizes, reads[taken:plain])
                 start = ends[plain - 1]
             if plain < len(reads):
                 self.feed((b"".join(pieces[start : ends[plain]]), *reads[plain][1:]))
             taken = plain + 1
 
-    def _plain_chunks(self, pieces: Sequence[bytes]) -> _Chunks:
-        """Decode pieces for as long as each is one plain chunk."""
-        chunks: list[_Plain[Any]] = []
+    def _plain_texts(self, pieces: Sequence[bytes]) -> list[str]:
         expected = not self.done and len(self._times) + len(pieces) <= self._most_chunks
         if expected and self.answer is None and self._parser.between_events:
-            decode, _ = _PLAIN[self._field]
-            with suppress(ValueError):  # what was decoded before it stays in the list
-                chunks.extend(map(decode, map(bytes.removeprefix, pieces, repeat(b"data: "))))
-        return chunks
+            return plain_texts(pieces, self._field)
+        return []
 
-    def _take_plain(self, chunks: _Chunks, sizes: list[int], reads: Sequence[Read]) -> None:
+    def _take_plain(self, texts: Sequence[str], sizes: list[int], reads: Sequence[Read]) -> None:
         """`sizes` says how many of the chunks each read brought."""
-        if not chunks:
+        if not texts:
             return
-        _, texts_of = _PLAIN[self._field]
-        self._note_text("".join(texts_of(chunks)))
-        times = [arrived_us for _, arrived_us, _, exact in reads if exact]
-        in_order = bool(times) and times[0] >= self.end_us and times == sorted(times)
-        if in_order and len(times) == len(reads) == sizes.count(1):
+        self._note_text("".join(texts))
+        times = list(map(_time_of, reads))
+        in_order = times[0] >= self.end_us and times == sorted(times)
+        if in_order and len(reads) == sizes.count(1) and all(map(_is_exact, reads)):
             self._times.fromlist(times)
             self.end_us = self.progress_us = times[-1]
             return
@@ -247,11 +186,23 @@ class Reply:
             self._repeated = "" if text.strip(character) else character
 
     def _note_lag(self, read: Read, before_us: int, first: int, last: int) -> None:
-        """Events that piled up in the socket share one time, and only the last of them can have come then."""
+        """Events that piled up in the socket have one time, and only the last of them can have come then.
+
+        In mid-stream the others get the middle of the span in which they came, which halves their largest
+        error. At the first and the last token they keep its end, so that no latency is made shorter.
+        """
         _, arrived_us, since_us, exact = read
-        if (lag := arrived_us - max(since_us, before_us)) > 0:
-            for chunk in range(first, last if exact else len(self._times)):
-                self._lags.extend((chunk, lag))
+        lag = arrived_us - max(since_us, before_us)
+        if lag <= 0:
+            return
+        follows_output = bisect_left(self._empty, first) < first
+        is_mid_stream = exact and follows_output and not self.finish and not self.done
+        if is_mid_stream:
+            lag -= lag // 2
+        for chunk in range(first, last if exact else len(self._times)):
+            self._lags.extend((chunk, lag))
+            if is_mid_stream:
+                self._times[chunk] = arrived_us - lag
 
     def _take(self, event: sse.Event, arrived_us: int) -> None:
         if self.done:

@@ -2,26 +2,27 @@
 
 import math
 import random
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 
+from dayzero.records.columns import Column
 from dayzero.records.rounds import SloStep
 from dayzero.study.cases import Slo
 
 
-def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Sequence[int]:
+def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Column[int]:
     """Return arrival times in microseconds. Poisson gaps are scaled to give exactly the rate."""
     chance = random.Random(seed)
     gaps = (-math.log1p(-chance.random()) if poisson else 1.0 for _ in range(requests - 1))
-    times = array("d", accumulate(gaps, initial=0.0))
+    times = Column("d", accumulate(gaps, initial=0.0))
     scale = 1e6 * (requests - 1) / rate / (times[-1] or 1)
-    return array("q", (round(moment * scale) for moment in times))
+    return Column("q", (round(moment * scale) for moment in times))
 
 
-def own_times(due_s: Sequence[float], speed: float) -> Sequence[int]:
+def own_times(due_s: Column[float], speed: float) -> Column[int]:
     """A workload's own times at a speed, in microseconds from the first."""
-    return array("q", (round((moment - due_s[0]) / speed * 1e6) for moment in due_s))
+    first_s = due_s[0]
+    return Column("q", (round((moment - first_s) / speed * 1e6) for moment in due_s))
 
 
 def mix_order(weights: Mapping[str, float]) -> Iterator[str]:
