@@ -12,8 +12,8 @@ from typing import IO, Generic, Literal, TypeVar
 
 Number = TypeVar("Number", int, float)
 
-_MOST_IN_MEMORY = 8192
-_NUMBERS_PER_READ = 256
+_MOST_IN_MEMORY = 2048
+_NUMBERS_PER_READ = 64
 _NUMBER_BYTES = 8
 
 
