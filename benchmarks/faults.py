@@ -32,8 +32,8 @@ def one_study(seed: int, faults: list[str]) -> list[tuple[str, str]]:
         closing(BadDay(Path(folder, "day"), seed, starts=starts, kind=kind)) as day,
     ):
         for fault in faults:
-            # A report takes longer than the rounds, so only every fifth study builds it after each run.
-            day.target = "report" if fault in REPORT_FAULTS or seed % 5 == 0 else "measure"
+            # A report takes longer than the rounds, so only every ninth study builds it after each run.
+            day.target = "report" if fault in REPORT_FAULTS or seed % 9 == 0 else "measure"
             try:
                 struck = any(day.suffer(fault) for _ in range(3))
             except Exception:

@@ -18,6 +18,7 @@ from workbench import Workbench, until
 
 from dayzero.analysis.summary import summary_csv
 from dayzero.records.layout import ResultsDir
+from dayzero.records.screening import stored_screening
 
 ROUNDS = 2
 TRACE = "timestamp,input_length,output_length\n0,11,4\n50,11,4\n"
@@ -137,13 +138,18 @@ class BadDay:
         self._remember()
         if not (self.bench.results / "manifest.json").exists():
             return
-        table = csv.DictReader(io.StringIO(summary_csv(ResultsDir(self.bench.results))))
+        results = ResultsDir(self.bench.results)
+        table = csv.DictReader(io.StringIO(summary_csv(results)))
+        decisions = stored_screening(results).decisions
+        dropped = {name for name, decision in decisions.items() if decision.status == "dropped"}
         rows = {row["deployment"]: row for row in table if row["metric"] == "output_throughput"}
         for name in {*rows, *(file.parts[-3] for file in self._accepted())}:
             rounds = self._rounds_of(name)
             assert all(
                 each["valid"] and each["total_output_tokens"] == 8 and not each["failed"] for each in rounds
             )
+            if name in dropped:  # a finalist that lost a round to a fault must compete again
+                rounds = []
             assert int(rows.get(name, {}).get("rounds", 0)) == len(rounds)
             if rounds:
                 assert float(rows[name]["median"]) == statistics.median(

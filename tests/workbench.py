@@ -118,12 +118,12 @@ class Workbench:
         ]
 
     def alive(self, containing=""):
-        """Every live process that works in this folder."""
+        """Every live process that works in this folder or below it, as a notebook's kernel does."""
         everyone = psutil.process_iter(["cwd", "cmdline", "status"], ad_value=None)
         return [
             each
             for each in everyone
-            if each.info["cwd"] == str(self.folder)
+            if Path(each.info["cwd"] or "/").is_relative_to(self.folder)
             and each.info["status"] != "zombie"
             and containing in " ".join(each.info["cmdline"] or [])
         ]

@@ -50,6 +50,14 @@ def test_dropped_candidates_are_findings_and_the_others_are_measured_on_new_star
     assert not audit_results(ResultsDir(bench.results)).problems
 
 
+def test_a_value_that_is_added_to_a_reported_sweep_is_screened(workbench):
+    bench = sweep(workbench, [{"start": "exit"}])
+    bench.run("results/demo/summary.csv")
+    bench.study["deployments"]["a"]["sweep"]["--faults"].append({"crash": 11})
+    bench.run("results/demo/summary.csv")
+    assert [decision["reason"] for decision in decisions(bench)] == ["recipe", "failed_start", "failed_round"]
+
+
 @pytest.mark.cluster
 def test_a_killed_sweep_resumes_and_is_rerun_and_published(workbench):
     ladder = case(11) | {"requests": {1: 2, 2: 2}}

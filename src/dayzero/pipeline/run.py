@@ -117,6 +117,14 @@ class Run:
             *self._scorings_outside_screening(deployment),
         ]
 
+    def finalists_inputs(self, screened: list[str]) -> list[str]:
+        """List what the choice of the finalists waits for.
+
+        Snakemake does not check whether the tables are out of date until this checkpoint has run. Without the
+        trigger, it would find nothing to do in a study that already has a report.
+        """
+        return [*(self.marker(name, "screen") for name in screened), self._rerun_trigger]
+
     def _scorings_outside_screening(self, deployment: str) -> list[str]:
         """The scoring of its fidelity gate's reference, unless an earlier screening job does that."""
         paths = self.reference_inputs(deployment)
