@@ -1,36 +1,68 @@
-study: quickstart
-title: Should SmolLM2-135M be served as Q8_0 or as F32?
+study: showcase
+title: vLLM and SGLang on one GPU, with random weights
 goal:
-  case: chat-c1
-  ttft_ms: 5000.0
-  tpot_ms: 500.0
-  demand: 20.0
+  case: short
+  ttft_ms: 1000.0
+  tpot_ms: 20.0
+  demand: 500.0
+report:
+  text: source/showcase.md
 model:
-  repo: HuggingFaceTB/SmolLM2-135M-Instruct
-  revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-environment: llama.cpp
+  path: model
+expect:
+  accelerator: nvidia
+  count: 1
+timeouts:
+  start: 5m
+  idle: 1m
+  probe: 1m
 rounds: 3
 starts: 3
 cases:
-  chat:
-    input_tokens: 16
-    output_tokens: 32
+  short:
+    input_tokens: 128
+    output_tokens: 128
     requests:
-      1: 2
-      4: 4
+      1: 4
+      16: 64
+      128: 384
+  long:
+    input_tokens: 4k
+    output_tokens: 128
+    requests:
+      8: 24
+  agent:
+    turns: 4
+    system_tokens: 2k
+    input_tokens: 256
+    output_tokens: 64
+    sessions:
+      8: 16
 checks:
 - fidelity
+fidelity:
+  long_tokens: 2k
+  concurrency: 8
 deployments:
-  f32:
-    engine: llama.cpp
-    model:
-      gguf: F32
+  vllm:
+    engine: vllm
+    env:
+      VLLM_USE_FLASHINFER_SAMPLER: '0'
+      VLLM_WORKER_MULTIPROC_METHOD: fork
     command: |
-      llama-server --model $MODEL --alias SmolLM2-135M-Instruct --host $HOST --port $PORT \
-        --ctx-size 8192 --parallel 4 --threads 1 --cache-ram 0 --metrics
-  q8_0:
-    extends: f32
-    model:
-      gguf: Q8_0
+      vllm serve $MODEL --host $HOST --port $PORT --attention-backend TRITON_ATTN \
+        --max-model-len 8192 --cudagraph-capture-sizes 1 8 16 32 64 128 \
+        --kv-cache-memory-bytes 16G --gpu-memory-utilization 0.4 --enable-prompt-tokens-details
+  sglang:
+    engine: sglang
+    env:
+      SGLANG_IS_FLASHINFER_AVAILABLE: 'false'
+      SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK: '1'
+    command: |
+      export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=file://$(mktemp)
+      python3 -m sglang.launch_server --model-path $MODEL --host $HOST --port $PORT \
+        --attention-backend triton --sampling-backend pytorch --disable-prefill-cuda-graph \
+        --context-length 8192 --cuda-graph-bs-decode 1 8 16 32 64 128 \
+        --max-total-tokens 524288 --enable-metrics --enable-cache-report
 price:
-  hour: 0.1
+  gpu_hour: 3.5

@@ -86,6 +86,14 @@ def test_a_rate_is_set_against_what_a_replica_takes(bench, goal, prices, best, o
     assert outcomes(made) == {"big": other, "small": other} | {best: "recommended"}
 
 
+@pytest.mark.parametrize(("rate", "best"), [(10.2, "a"), (10.5, "b")])
+def test_the_baseline_is_kept_unless_another_is_ahead_by_the_margin(bench, rate, best):
+    made = bench(a="", b="")
+    made.measure("a", "chat-c32", metrics(10))
+    made.measure("b", "chat-c32", metrics(rate))
+    assert made.load().recommendation.best.name == best
+
+
 def test_one_start_and_few_requests_are_said(bench):
     made = bench(a="", b="")
     made.ladder("a", {8: 10}, completed=16)
@@ -324,6 +332,7 @@ BUSY = {"mean_e2el_ms": 3200, "duration": 10, "mean_card_utilization_percent": 1
         ("", {"peak_cache_usage": 0.99, "peak_running_requests": 8, "peak_waiting_requests": 24}, "cache"),
         ("--max-num-seqs: 24", {"peak_running_requests": 24, "peak_waiting_requests": 8}, "cap"),
         ("", {"peak_running_requests": 8, "peak_waiting_requests": 24}, "cap"),
+        ("", {"peak_running_requests": 8, "peak_waiting_requests": 24, "duration": 1.4}, None),
         ("", {"mean_card_utilization_percent": 43}, "idle"),
         ("--max-num-seqs: 64", {"peak_running_requests": 8, "peak_waiting_requests": 24}, None),
         ("", {"peak_running_requests": 32, "peak_waiting_requests": 20}, None),
@@ -344,7 +353,7 @@ def test_what_limits_a_deployment(bench, flags, seen, kind):
 @pytest.mark.parametrize(("e2el_ms", "kinds"), [(500, []), (8000, ["cap"])])
 def test_a_light_open_loop_far_below_its_concurrency_shows_no_cap(bench, e2el_ms, kinds):
     made = bench(cases=RATES.replace("rate: [4, 8, 16]", "rate: 4, concurrency: 64"), a="")
-    seen = {"mean_e2el_ms": e2el_ms, "peak_running_requests": 4, "peak_waiting_requests": 1}
+    seen = {"mean_e2el_ms": e2el_ms, "duration": 10, "peak_running_requests": 4, "peak_waiting_requests": 1}
     made.measure("a", made.plans["a"].cases[0].name, metrics(4, **seen))
     assert [bottleneck.kind for bottleneck in bottlenecks.bottlenecks(made.load().deployments[0])] == kinds
 

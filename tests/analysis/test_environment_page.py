@@ -131,8 +131,9 @@ def test_the_traces_of_a_real_gpu_hold_its_samples():
     study = load(GPU_RESULTS / "gpu")
     name = study.names[0]
     samples = study.samples(name, study.deployments[0].starts[0])
-    chart = charts_of("resources", study)[f"resources-1-{name}-start-1-card-memory"]
-    (line,) = chart.figure.axes[0].lines
+    chart = charts_of("resources", study)[f"resources-1-{name}-start-1"]
+    (panel,) = [axes for axes in chart.figure.axes if axes.get_ylabel().startswith("Card memory")]
+    (line,) = panel.lines
     assert list(line.get_ydata()) == [card.memory_mib / 1024 for sample in samples for card in sample.cards]
     legend = [text.get_text().strip() for text in chart.figure.legends[0].get_texts()]
     assert legend[0] == name and {"start-up", "round"} <= set(legend)
@@ -145,19 +146,20 @@ def test_a_missing_sample_is_a_gap_and_an_unused_card_has_no_line(tmp_path):
     samples = [Sample(time=EPOCH + 5 + n, cards=[] if n == 1 else cards, cpu_percent=0) for n in range(3)]
     recorder.samples("a", samples)
     charts = charts_of("resources", recorder.results)
-    assert list(charts) == ["resources-1-a-start-1-card-power"]
-    (line,) = charts["resources-1-a-start-1-card-power"].figure.axes[0].lines
+    assert list(charts) == ["resources-1-a-start-1"]
+    (panel,) = charts["resources-1-a-start-1"].figure.axes
+    (line,) = panel.lines
     assert list(line.get_xdata()) == [0, 1, 2]
     assert list(line.get_ydata()) == pytest.approx([300, math.nan, 300], nan_ok=True)
 
 
-def test_the_busiest_starts_are_drawn_and_the_last_that_died(tmp_path):
+def test_the_busiest_start_is_drawn_and_the_last_that_died(tmp_path):
     recorder = Recorder(tmp_path, deployment("a", [case(rounds=5)]))
     for number in range(6):
         recorder.start("a", f"s{number}", died="killed" if number > 3 else None)
     for number, start in enumerate(["s0", "s1", "s2", "s3", "s3"], 1):
         recorder.round("a", "short-c1", number, start=start)
-    assert traces.starts_to_draw(load(recorder.results).starts)["start"].tolist() == ["s0", "s1", "s3", "s5"]
+    assert traces.starts_to_draw(load(recorder.results).starts)["start"].tolist() == ["s3", "s5"]
 
 
 def test_thinning_keeps_the_peak_the_trough_and_a_gap():

@@ -41,6 +41,10 @@ def test_another_picture_is_no_chart(svg):
     assert svg_difference(svg.encode(), draw()[1].encode())
 
 
+def test_a_label_keeps_all_its_digits():
+    assert ">0.00123456</text>" in draw(names=("0.00123456", "two"))[1]
+
+
 def test_a_png_with_a_changed_bar_does_not_look_alike():
     assert look_alike(draw()[0], draw()[0])
     assert not look_alike(draw(bar=41)[0], draw()[0])

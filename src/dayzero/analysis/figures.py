@@ -21,6 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from dayzero.analysis import fonts
+from dayzero.analysis.chart_files import small_png, small_svg
 
 INK, FAINT, RULE = "#1c2430", "#566070", "#e3e6ea"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444", "#7b3294", "#8c6d31")
@@ -173,14 +174,14 @@ class Chart:
 
     def draw(self) -> tuple[bytes, str]:
         """The PNG and the SVG, which are the same on every build."""
-        png, svg = io.BytesIO(), io.StringIO()
-        with matplotlib.rc_context({"svg.hashsalt": "dayzero"}):
+        pixels, svg = io.BytesIO(), io.StringIO()
+        with matplotlib.rc_context({"svg.hashsalt": "dayzero", "svg.fonttype": "none"}):
             self.lay_out()
-            self.figure.savefig(png, format="png", metadata={"Software": None})
+            self.figure.savefig(pixels, format="png", pil_kwargs={"compress_level": 0})
             self.figure.savefig(
                 svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
             )
-        return png.getvalue(), svg.getvalue()
+        return small_png(pixels), small_svg(svg.getvalue())
 
     def _repr_mimebundle_(self, **_options: object) -> tuple[dict[str, str], dict[str, Any]]:
         png, svg = self.draw()

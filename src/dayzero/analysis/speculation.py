@@ -11,8 +11,6 @@ from dayzero.engines.speculation import SPECULATION_FLAGS
 from dayzero.records.catalogue import POSITION_PREFIX
 from dayzero.study.command_arguments import invocations
 
-_ACCEPTED = "spec_decode_accepted_tokens"
-
 
 def by_position(study: Study) -> pd.DataFrame:
     """A row for each position of a draft in each case: the median share of steps that accepted it."""
@@ -26,9 +24,13 @@ def by_position(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["deployment", "case", "position", "accepted"])
 
 
+def reports_drafts(deployment: DeploymentResults) -> bool:
+    return any("spec_decode_accepted_tokens" in case.stats for case in deployment.cases)
+
+
 def speculates(deployment: DeploymentResults) -> bool:
     """Whether its rounds show drafts, or its command asks for them."""
-    if any(_ACCEPTED in record.metrics for case in deployment.cases for record in case.accepted):
+    if reports_drafts(deployment):
         return True
     calls = (call for command in commands(deployment.plan.settings).values() for call in invocations(command))
     return any(

@@ -26,7 +26,6 @@ _ENGINE_READINGS = (
     Metric("cache_usage", "KV cache in use", "%", divisor=0.01),
 )
 STAGE_COLOURS = {"round": "#dfe6ee", "failed round": "#f6c9c4", "checks": "#dcefdc", "start-up": "#f7ecd0"}
-MAX_STARTS = 3
 _MAX_POINTS = 1000
 _LONGEST_NAME = 16
 
@@ -35,8 +34,8 @@ Lines = dict[str, "pd.Series[float]"]
 
 
 def starts_to_draw(starts: pd.DataFrame) -> pd.DataFrame:
-    """Choose, of one deployment's starts, those that served most and the last one that died."""
-    busiest = starts[starts["serving"]].nlargest(MAX_STARTS, "results_served")
+    """Choose, of one deployment's starts, the one that served most and the last one that died."""
+    busiest = starts[starts["serving"]].nlargest(1, "results_served")
     died = starts[starts["current"] & starts["died"].notna()].tail(1)
     return starts.loc[busiest.index.union(died.index).sort_values()]
 
@@ -111,7 +110,7 @@ def thinned(line: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def shade_stages(axes: Axes, stages: pd.DataFrame) -> None:
-    """Shade each stage from `left` to `right`, end the time axis, and name the cases along the top."""
+    """Shade each stage from `left` to `right`, and end the time axis."""
     for kind, rows in stages.groupby("kind", sort=False):
         axes.broken_barh(
             list(zip(rows["left"], rows["right"] - rows["left"], strict=True)),
@@ -122,11 +121,10 @@ def shade_stages(axes: Axes, stages: pd.DataFrame) -> None:
             label=f"{kind} ",  # the space keeps it apart from a deployment's name
         )
     figures.from_zero(axes, "x", headroom=1.01)
-    _name_cases(axes, stages)
 
 
-def _name_cases(axes: Axes, stages: pd.DataFrame) -> None:
-    """Name each run of rounds of one case, as far as there is room."""
+def name_cases(axes: Axes, stages: pd.DataFrame) -> None:
+    """Name each run of rounds of one case along the top, as far as there is room."""
     gap = axes.get_xlim()[1] * 0.045
     runs = stages.groupby((stages["case"] != stages["case"].shift()).cumsum())
     names: dict[float, str] = {}

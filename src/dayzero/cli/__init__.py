@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -29,9 +30,25 @@ COMMANDS = {
 _PASS_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"dayzero {version('dayzero')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Repeatable day-0 benchmarks of LLM serving."""
+
+
 def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Repeatable day-0 benchmarks of LLM serving.")(lambda: None)
+    app.callback()(_options)
     requested = sys.argv[1] if len(sys.argv) > 1 else None
     names = [requested] if requested in COMMANDS else list(COMMANDS)
     gc.disable()  # collections would take a tenth of the start-up, and imports leave no garbage

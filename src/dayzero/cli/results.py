@@ -28,8 +28,9 @@ def results_to_report(file: Path | None, name: str | None) -> ResultsDir:
     file = file or next(filter(Path.exists, _DEFAULT_FILES), None)
     if file is None:
         raise DayzeroError("there is no study.yaml here; give a study's file, or its name with --study")
-    if not file.is_file() and ResultsDir.of(str(file)).manifest_file.is_file():
-        raise DayzeroError(f"{file} is not a study's file; for the results of that name, pass --study {file}")
+    if not file.is_file() and ResultsDir.of(file.name).manifest_file.is_file():
+        hint = f"for the results of that name, pass --study {file.name}"
+        raise DayzeroError(f"{file} is not a study's file; {hint}")
     study = read_study(file, to_run=False)
     results = stored_results(study.study)
     _update_presentation(study, results)

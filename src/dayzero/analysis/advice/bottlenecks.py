@@ -18,6 +18,8 @@ _LEAST_CONCURRENCY = 8
 """With fewer requests in flight, a GPU may be idle for want of work."""
 _LEAST_ROUND_S = 3
 """The driver averages utilisation over up to a second, so a shorter round includes the time around it."""
+_LEAST_ROUND_FOR_PEAK_S = 10
+"""A shorter round has so few samples that all of them may miss its real peak."""
 _MOST_FINDINGS = 8
 
 
@@ -103,6 +105,8 @@ def _why_capped(case: CaseResults, running: float, in_flight: float, cap: tuple[
     # An engine's default cap shows as a peak that is the same in every round, far below the concurrency.
     peaks = case.stats.get("peak_running_requests")
     is_steady = peaks and peaks.rounds > 1 and peaks.min == peaks.max
+    if "duration" not in case.stats or case.stats["duration"].min < _LEAST_ROUND_FOR_PEAK_S:
+        return ""
     concurrency: float = case.plan.concurrency or 0
     if case.plan.traits.open_loop or case.plan.traits.multi_turn:
         # Here the stated concurrency is only an upper limit, which the load may never reach.

@@ -6,6 +6,7 @@ from dayzero.analysis.advice import phrases
 from dayzero.analysis.advice.candidates import Candidate, typical
 from dayzero.analysis.advice.choice import Recommendation
 from dayzero.analysis.circumstances import BUSY_PERCENT, STOLEN_PERCENT
+from dayzero.analysis.fidelity_views import matching_reference
 from dayzero.analysis.frames import Study
 from dayzero.analysis.text import Point
 from dayzero.analysis.wording import count, listing
@@ -55,8 +56,7 @@ def _faults(study: Study, best: Candidate) -> Iterator[Point]:
 
 def _matches_another_deployment(study: Study, best: Candidate) -> bool:
     """Whether it is one side of a passed check `reference`. Agreeing with itself does not show that."""
-    rows = study.fidelity
-    passed = rows[(rows["check"] == "reference") & (rows["status"] == "pass")]
+    passed = matching_reference(study.fidelity)
     return best.name in {*passed["deployment"], *passed["reference"]}
 
 

@@ -60,11 +60,7 @@ class Recommendation:
 
     @property
     def baseline(self) -> Candidate:
-        """The recipe of the best, or else the first deployment that has the goal's case."""
-        if self.best and self.best.plan.swept:
-            return self.candidate(self.best.plan.recipe or self.best.name)
-        comparable = (candidate for candidate in self.candidates if candidate.is_comparable)
-        return next(comparable, self.candidates[0])
+        return _baseline_of(self.best, self.candidates)
 
     @property
     def nearest(self) -> Candidate | None:
@@ -98,7 +94,13 @@ def recommend(study: StudyResults, goal: Goal) -> Recommendation:
     contenders = [candidate for candidate in candidates if not candidate.excluded and candidate.answer.best]
     basis = _basis(contenders)
     best = min(contenders, key=lambda candidate: _rank(goal, candidate, basis), default=None)
-    gains = _gains(best, contenders, basis, study.manifest.margin) if best else {}
+    margin = study.manifest.margin
+    if best:
+        baseline = _baseline_of(best, candidates)
+        is_contending = any(candidate is baseline for candidate in contenders)
+        if is_contending and _is_as_good(goal, baseline, best, basis, margin):
+            best = baseline
+    gains = _gains(best, contenders, basis, margin) if best else {}
     verdicts = {}
     for candidate in candidates:
         if candidate is best:
@@ -108,6 +110,22 @@ def recommend(study: StudyResults, goal: Goal) -> Recommendation:
         else:
             verdicts[candidate.name] = _not_contending(goal, candidate, best)
     return Recommendation(goal, candidates, best, basis, gains, verdicts)
+
+
+def _baseline_of(best: Candidate | None, candidates: list[Candidate]) -> Candidate:
+    """The recipe of the best, or else the first deployment that has the goal's case."""
+    if best and best.plan.swept:
+        return next(
+            candidate for candidate in candidates if candidate.name == (best.plan.recipe or best.name)
+        )
+    return next((candidate for candidate in candidates if candidate.is_comparable), candidates[0])
+
+
+def _is_as_good(goal: Goal, baseline: Candidate, best: Candidate, basis: Basis, margin: float) -> bool:
+    """Whether the best saves no replica, and leads by so little that luck would decide between the two."""
+    baseline_fleet, baseline_rate, _ = _rank(goal, baseline, basis)
+    best_fleet, best_rate, _ = _rank(goal, best, basis)
+    return baseline_fleet == best_fleet and 1 < best_rate / baseline_rate <= 1 + margin
 
 
 def size_of(candidate: Candidate, basis: Basis) -> float:

@@ -8,7 +8,7 @@ from dayzero.analysis.advice.candidates import Candidate
 from dayzero.analysis.advice.choice import Gain, Recommendation, size_of
 from dayzero.analysis.advice.command import whole_command
 from dayzero.analysis.circumstances import circumstances, other_explanations
-from dayzero.analysis.fidelity_views import kl_text, share_text
+from dayzero.analysis.fidelity_views import kl_text, matching_reference, share_text
 from dayzero.analysis.frames import Study
 from dayzero.analysis.swept import changes_text
 from dayzero.analysis.text import Point
@@ -117,8 +117,7 @@ def _gain(study: Study, found: Recommendation, best: Candidate) -> str:
 
 def _divergence(study: Study, found: Recommendation, best: Candidate) -> str:
     """Say how far its answers are from its reference's. If it is the reference, use the second best."""
-    rows = study.fidelity
-    passed = rows[(rows["check"] == "reference") & (rows["status"] == "pass")]
+    passed = matching_reference(study.fidelity)
     by_name = {row["deployment"]: row for row in passed.to_dict("records")}
     ranked = [best.name, *sorted(found.gains, key=lambda name: found.gains[name].ratio)]
     for row in (by_name[name] for name in ranked if name in by_name):

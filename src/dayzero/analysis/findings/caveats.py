@@ -228,14 +228,17 @@ def _probes(study: Study) -> Iterator[Point]:
     ]
     flagged = ((name, probe) for name, probe in probes if probe.waived or probe.status in ("warn", "fail"))
     for same in grouped(flagged, lambda pair: (pair[1].name, pair[1].status, pair[1].waived)).values():
-        probe = same[0][1]
+        first, probe = same[0]
         subject = f"{probe.name} probe on {study.naming(name for name, _ in same)}"
+        summary = brief(probe.summary)
+        if any(name != first and other.summary != probe.summary for name, other in same):
+            summary = f"on {first}, for example, {summary}"
         if probe.waived:
-            text = f"The study waives the {subject} ({probe.status}: {brief(probe.summary)})."
+            text = f"The study waives the {subject} ({probe.status}: {summary})."
             yield Point("Probe waived.", text, "warn")
         else:
             lead = "Probe warning." if probe.status == "warn" else "Probe failed."
-            yield Point(lead, f"The {subject}: {brief(probe.summary)}.", "warn")
+            yield Point(lead, f"The {subject}: {summary}.", "warn")
 
 
 def _round_notes(study: Study) -> Iterator[Point]:

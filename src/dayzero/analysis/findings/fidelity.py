@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from dayzero.analysis.fidelity_views import kl_text, share_text, with_interval
+from dayzero.analysis.fidelity_views import kl_text, matching_reference, share_text, with_interval
 from dayzero.analysis.frames import Study
 from dayzero.analysis.text import Point
 from dayzero.analysis.wording import across, brief, grouped, listing
@@ -58,7 +58,7 @@ def _without_failures(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _matches(rows: pd.DataFrame) -> Iterator[str]:
     sound = _without_failures(rows)
-    passed = sound[(sound["check"] == "reference") & (sound["status"] == "pass")]
+    passed = matching_reference(sound)
     for reference, own in passed.groupby("reference", sort=False):
         divergences = across(dict(zip(own["deployment"], own["mean_kl"], strict=True)), kl_text)
         yield (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dayzero.analysis.faking import faking_settings
 from dayzero.analysis.frames import Study
-from dayzero.analysis.speculation import on_random_words, speculates
+from dayzero.analysis.speculation import on_random_words, reports_drafts, speculates
 from dayzero.analysis.text import Point
 from dayzero.analysis.wording import grouped, listing
 
@@ -37,7 +37,7 @@ def caveats(study: Study) -> Iterator[Point]:
         for deployment in measured
         if any(case.accepted for case in deployment.cases)
         and speculates(deployment)
-        and not any("spec_decode_accepted_tokens" in case.stats for case in deployment.cases)
+        and not reports_drafts(deployment)
     ]
     if silent and not study.manifest.imported:
         text = f"Speculative decoding is on for {listing(silent)}, but no draft was reported."

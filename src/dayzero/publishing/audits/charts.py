@@ -69,9 +69,8 @@ def _words(texts: list[str], *, only_numbers: bool) -> list[str]:
 
 
 def _read(svg: bytes) -> _Drawing:
-    """Parse a chart. matplotlib clips each mark to its axes, and puts each text in a comment as well."""
-    builder = ElementTree.TreeBuilder(insert_comments=True)
-    root = ElementTree.fromstring(svg, ElementTree.XMLParser(target=builder))
+    """Parse a chart. matplotlib clips each mark to its axes."""
+    root = ElementTree.fromstring(svg)
     boxes = {
         f"url(#{clip.get('id')})": np.array(
             [float(clip[0].attrib[key]) for key in ("x", "y", "width", "height")]
@@ -86,10 +85,10 @@ def _read(svg: bytes) -> _Drawing:
 def _collect(
     element: ElementTree.Element, box: Points | None, boxes: dict[str, Points], drawing: _Drawing
 ) -> None:
-    if not isinstance(element.tag, str):
-        drawing.texts.append((element.text or "").strip())
-        return
     tag = element.tag.rpartition("}")[2]
+    if tag == "text":
+        drawing.texts.append("".join(element.itertext()).strip())
+        return
     if tag not in ("svg", "g", "defs", "path", "use"):
         raise ValueError(f"matplotlib draws no {tag} in our charts")
     if tag == "defs":
