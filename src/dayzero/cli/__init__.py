@@ -1,6 +1,5 @@
 """The `dayzero` command. Only the module of the command that is asked for is imported."""
 
-import gc
 import importlib
 import sys
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dayzero.errors import DayzeroError
+from dayzero.garbage import collect_rarely
 
 COMMANDS = {
     "init": "studies:init",
@@ -47,17 +47,15 @@ def _options(
 
 
 def main() -> None:
+    collect_rarely()
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     requested = sys.argv[1] if len(sys.argv) > 1 else None
     names = [requested] if requested in COMMANDS else list(COMMANDS)
-    gc.disable()  # collections would take a tenth of the start-up, and imports leave no garbage
     for name in names:
         module, function = COMMANDS[name].split(":")
         command = getattr(importlib.import_module(f"dayzero.cli.{module}"), function)
         app.command(name, context_settings=_PASS_OPTIONS_ON if module == "runs" else None)(command)
-    gc.freeze()
-    gc.enable()
     try:
         app(prog_name="dayzero")
     except (DayzeroError, OSError) as error:

@@ -10,18 +10,23 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dayzero.errors import DayzeroError
-from dayzero.pipeline import measuring, preparing, reporting
-from dayzero.pipeline.run_context import THREAD_VARIABLES, RunContext
+from dayzero.garbage import collect_rarely
 from dayzero.processes import die_with_parent
 from dayzero.progress import Say
 from dayzero.redaction import mask_values
 
+if TYPE_CHECKING:
+    from dayzero.pipeline.run_context import RunContext
+
 _REPORT_VERBS = ("tables", "notebook", "report", "report-failed-run")
 
 
-def _perform(context: RunContext, arguments: list[str], say: Say) -> None:
+def _perform(context: "RunContext", arguments: list[str], say: Say) -> None:
+    from dayzero.pipeline import measuring, preparing, reporting
+
     deployments = context.study.deployments
     match arguments:
         case [step, name] if step in preparing.STEPS:
@@ -57,6 +62,9 @@ def _perform(context: RunContext, arguments: list[str], say: Say) -> None:
 def main() -> int:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    collect_rarely()
+    from dayzero.pipeline.run_context import THREAD_VARIABLES, RunContext
+
     context_file, log, *arguments = sys.argv[1:]
     try:
         context = RunContext.model_validate_json(Path(context_file).read_bytes())

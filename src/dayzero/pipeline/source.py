@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
 from dayzero.errors import DayzeroError
 from dayzero.study.reader import read_study
 from dayzero.study.schema import Study
 from dayzero.study.source import read_text
+from dayzero.yaml_text import yaml_text
 
 RUN_KEYS = ("only", "redo")
 """Keys of the config that control the run, and are not part of the study."""
@@ -49,7 +48,7 @@ class StudySource:
                 keys = dict.fromkeys([*stated, *config])
                 changed = {key: config.get(key) for key in keys if config.get(key) != stated.get(key)}
                 return cls.from_file(file, changed)
-        text = yaml.safe_dump(_study_keys(config), sort_keys=False, allow_unicode=True)
+        text = yaml_text(_study_keys(config))
         # The text may hold secrets, and only its owner can read a temporary file.
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as temporary:
             temporary.write(text)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from dayzero.errors import DayzeroError
 from dayzero.files import try_lock, write_atomic
+from dayzero.garbage import collect_rarely
 from dayzero.processes import Identity, exit_on_sigterm
 from dayzero.progress import Say
 from dayzero.provenance.lock import pins
@@ -287,6 +288,7 @@ class Supervisor:
 
 def main() -> None:
     """The arguments identify the first owner, which may end before its claim arrives."""
+    collect_rarely()
     owner = Identity(int(sys.argv[1]), float(sys.argv[2]))
     # Reapers inherit this lock, so it is free again only when the last server is gone.
     busy = os.open(private_file(".busy"), os.O_RDONLY | os.O_CREAT, 0o600)

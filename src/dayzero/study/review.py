@@ -4,8 +4,6 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
 from dayzero.study.command import edited, variables_read
 from dayzero.study.command_arguments import invocations, server_invocation
 from dayzero.study.command_docker import as_keys, container_call
@@ -15,6 +13,7 @@ from dayzero.study.command_serving import ServingReview
 from dayzero.study.command_weights import WeightsReview
 from dayzero.study.deployments import Deployment
 from dayzero.study.source import Place
+from dayzero.yaml_text import yaml_text
 
 _OWN_FIELDS = ("messages", "prompt", "stream")
 
@@ -78,7 +77,7 @@ def _container_advice(deployment: Deployment, name: str) -> str:
     fields: dict[str, Any] = dict(deployment) | {"command": None, "processes": {name: inside}}
     moved = Deployment.model_construct(**fields)
     command = corrected(command, problems_of(moved, name))
-    stated = yaml.safe_dump(keys, sort_keys=False, default_flow_style=False, allow_unicode=True)
+    stated = yaml_text(keys)
     return f"{reason}. Write:\n" + textwrap.indent(
         f"{stated}command: |\n{textwrap.indent(command, '  ')}", "    "
     )

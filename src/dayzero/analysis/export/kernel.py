@@ -3,13 +3,14 @@
 Only the builder holds the other end of that pipe, so the kernel cannot outlive it, even after kill -9.
 """
 
-import gc
 import os
 import shutil
 import sys
 import threading
 from pathlib import Path
 from typing import Any
+
+from dayzero.garbage import collect_rarely
 
 
 def _end_with_input(folder: Path) -> None:
@@ -23,8 +24,7 @@ def main() -> None:
     threading.Thread(target=_end_with_input, args=[connection_file.parent], daemon=True).start()
     # The debugger is optional for ipykernel, and importing it would take a third of the start.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
-    # Imports and matplotlib make millions of objects, and by default Python would collect after every 700.
-    gc.set_threshold(50_000, 10, 10)
+    collect_rarely()
     from ipykernel import iostream, kernelapp
 
     def publisher(socket: Any, **options: Any) -> iostream.IOPubThread:

@@ -114,15 +114,13 @@ class Client:
         """With a schedule of the sessions, in microseconds from the start, `concurrency` is only a limit."""
         self.pool.dialer.acknowledgements.in_warm_up = is_warm_up
         # Collections stop the loop: make them rare, and keep everything that is imported out of them.
-        thresholds, was_frozen = gc.get_threshold(), gc.get_freeze_count() > 0
+        thresholds = gc.get_threshold()
         gc.set_threshold(100_000)
-        if not was_frozen:
-            gc.freeze()
+        gc.freeze()
         try:
             return self._runner.run(_Run(self, batch, writer, concurrency, schedule, stop, sessions).run())
         finally:
-            if not was_frozen:
-                gc.unfreeze()
+            gc.unfreeze()
             gc.set_threshold(*thresholds)
 
     def close(self) -> None:
