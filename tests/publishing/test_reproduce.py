@@ -232,6 +232,7 @@ def test_findings_hold_fail_or_stay_open(tmp_path):
     assert outcomes == ["held", "did not hold", "not settled", "not measured", "held", "did not hold"]
     assert not reproduction.succeeded and compare_with_original(before, before).succeeded
     assert "1.0 → 2.0" in reproduction_text(reproduction)
+    assert "1.0 → 3.0" not in reproduction_text(compare_with_original(before, measured("3", {}, "pass")))
 
 
 def test_a_measured_study_is_reproduced_from_its_site_alone(tmp_path):

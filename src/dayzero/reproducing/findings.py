@@ -108,6 +108,9 @@ def reproduction_text(reproduction: Reproduction) -> str:
 
 
 def _differences(pair: Pair) -> Iterator[str]:
+    if pair.gaps and not pair.ratios:  # nothing was measured, so the environment explains nothing
+        yield from pair.gaps
+        return
     for metric in dict.fromkeys(ratio.metric for ratio in pair.ratios):
         ratios = [ratio.ratio for ratio in pair.ratios if ratio.metric == metric]
         span = dict.fromkeys(fixed(ratio, 2) for ratio in (min(ratios), max(ratios)))
@@ -115,7 +118,7 @@ def _differences(pair: Pair) -> Iterator[str]:
     differed = {
         fact: (old, new)
         for fact, (old, new) in pair.environment.items()
-        if not _differs_by_placeholders(old, new)
+        if old != new and not _differs_by_placeholders(old, new)
     }
     for fact, (old, new) in differed.items():
         yield f"{fact} differed: {old or 'not recorded'} → {new or 'not recorded'}"
