@@ -76,7 +76,9 @@ def test_a_released_notebook_still_shows_its_tables_and_figures(released, run_ce
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert any(table_numbers(cell.outputs) for cell in cells)
     for cell, outputs in zip(cells, run_cells(cell.source for cell in cells), strict=True):
-        assert len(pictures(outputs)) >= len(pictures(cell.outputs)), cell.source
+        # A start's two readings, CPU and memory, are now panels of one figure.
+        panels = 2 if "resources.resources" in cell.source else 1
+        assert panels * len(pictures(outputs)) >= len(pictures(cell.outputs)), cell.source
         assert html(outputs).count("<table") >= html(cell.outputs).count("<table"), cell.source
         assert set(table_numbers(cell.outputs)) <= set(table_numbers(outputs)), cell.source
 
