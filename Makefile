@@ -12,9 +12,8 @@ lab: $(READY)  ## JupyterLab on the quickstart's notebooks, or on another study'
 	test -x $(BIN)/jupyter-lab || $(call install,.[notebook])
 	$(BIN)/dayzero lab "$(or $(STUDY),config/config.yaml)"
 
-# Three workers fill two cores, since many tests wait for servers.
 test: bytecode
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-cluster: bytecode  ## needs the services of docs/clusters.md; skips what is absent
 	$(BIN)/pytest -m cluster -rs

@@ -18,6 +18,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from dayzero.engines.endpoint import Endpoint
@@ -216,10 +217,12 @@ def main() -> None:
             print(
                 "vLLM's clients are absent (--vllm), so the targets that compare with them are NOT checked.\n"
             )
-        missed = 0
+        missed, stolen_before = 0, psutil.cpu_times().steal
         for target, met in targets(bench, options.repeats, options.telemetry):
             print(f"{'met   ' if met else 'MISSED'} {target}", flush=True)
             missed += not met
+    stolen = psutil.cpu_times().steal - stolen_before
+    print(f"Other virtual machines took {stolen:.1f} s of this one's CPU time, which can cause a miss.")
     sys.exit(bool(missed))
 
 
