@@ -38,7 +38,7 @@ def test_a_column_behaves_as_a_list(small_memory, size):
         column.append(value)
     assert list(column) == [column[position] for position in range(len(column))] == values
     assert column[-1] == values[-1]
-    assert list(column.part(3, 40)) == values[3:40]
+    assert list(column.part(3, 40)) == column[3:40] == values[3:40]
     assert list(column.sorted()) == sorted(values)
     order = sorted(range(size), key=keys.__getitem__)
     assert list(column.sorted_by(Column("d", keys))) == [values[position] for position in order]

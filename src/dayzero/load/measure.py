@@ -23,7 +23,6 @@ from dayzero.load.workloads.amounts import requests_of, sessions_of_round, take_
 from dayzero.load.workloads.base import Session, Workload
 from dayzero.load.workloads.prompts import PromptGenerator, kinds_of
 from dayzero.records import definitions, metrics, timings
-from dayzero.records.columns import Column
 from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.records.search import combined_digest
 from dayzero.records.steps import STOPPED_EARLY
@@ -188,7 +187,7 @@ class _Round:
         self.outcomes.append(outcome)
         self.digests.append(batch.sha256)
 
-    def _schedule(self, batch: Batch, rate: float | None) -> Column[int] | None:
+    def _schedule(self, batch: Batch, rate: float | None) -> Sequence[int] | None:
         """Compute when each session begins. A rate counts requests, so longer sessions begin less often."""
         case, generator = self.case, self.warmup.author
         if case.speed:
@@ -203,7 +202,7 @@ class _Round:
             seed += f"/{len(self.outcomes)}"
         return schedule.arrivals(batch.sessions, rate, poisson=case.arrivals == "poisson", seed=seed)
 
-    def _complete_header(self, batch: Batch, header: Header, times: Column[int] | None) -> Header:
+    def _complete_header(self, batch: Batch, header: Header, times: Sequence[int] | None) -> Header:
         """Add to a header what is known before its requests are sent."""
         case, warmup, traits = self.case, self.warmup, self.case.traits
         if case.speed and times:
@@ -226,7 +225,7 @@ class _Round:
         )
 
     def _run_client(
-        self, batch: Batch, writer: Writer, times: Column[int] | None, stop: StopRule | None
+        self, batch: Batch, writer: Writer, times: Sequence[int] | None, stop: StopRule | None
     ) -> BatchOutcome:
         case, client, generator = self.case, self.warmup.client, self.warmup.author
         if case.client == "vllm":

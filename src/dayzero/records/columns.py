@@ -5,10 +5,10 @@ import os
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
-from typing import IO, Generic, Literal, TypeVar
+from typing import IO, Literal, TypeVar, overload
 
 Number = TypeVar("Number", int, float)
 
@@ -17,7 +17,7 @@ _NUMBERS_PER_READ = 64
 _NUMBER_BYTES = 8
 
 
-class Column(Generic[Number]):
+class Column(Sequence[Number]):
     """`typecode` is that of an array: q for whole numbers, and d for floats."""
 
     def __init__(self, typecode: Literal["q", "d"], values: Iterable[Number] = ()) -> None:
@@ -43,7 +43,15 @@ class Column(Generic[Number]):
     def __len__(self) -> int:
         return self._in_file + len(self._latest)
 
-    def __getitem__(self, position: int) -> Number:
+    @overload
+    def __getitem__(self, position: int) -> Number: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> list[Number]: ...
+
+    def __getitem__(self, position: int | slice) -> Number | list[Number]:
+        if isinstance(position, slice):
+            return list(self)[position]
         position = range(len(self))[position]  # handles negative positions, and raises IndexError
         if position >= self._in_file:
             return self._latest[position - self._in_file]

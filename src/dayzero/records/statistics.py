@@ -13,7 +13,7 @@ from dayzero.records.columns import Column
 
 @dataclass(frozen=True)
 class Distribution:
-    _values: "Column[float] | Sequence[float]"
+    _values: Sequence[float]
     """In rising order."""
     _ends: Sequence[int]
     """For each value, how many occurrences there are up to and including its own."""

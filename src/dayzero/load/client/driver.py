@@ -22,7 +22,6 @@ from dayzero.load.client.clock import Clock, now_us, sleep_until
 from dayzero.load.client.connection import UNANSWERED, Connection, Pool
 from dayzero.load.client.reply import Reply
 from dayzero.load.client.response import Response
-from dayzero.records.columns import Column
 from dayzero.records.streams import is_without_text
 from dayzero.records.timings import NOT_SENT, SESSION_ENDED, Expected, Request, Writer
 from dayzero.redaction import mask_values
@@ -105,7 +104,7 @@ class Client:
         batch: Batch,
         writer: Writer,
         concurrency: int | None,
-        schedule: Column[int] | None = None,
+        schedule: Sequence[int] | None = None,
         stop: StopRule | None = None,
         *,
         sessions: SessionRules | None = None,
@@ -136,7 +135,7 @@ class _Run:
         batch: Batch,
         writer: Writer,
         concurrency: int | None,
-        schedule: Column[int] | None,
+        schedule: Sequence[int] | None,
         stop: StopRule | None,
         sessions: SessionRules | None,
     ) -> None:
@@ -193,7 +192,7 @@ class _Run:
             free_us = await self._send_session(session, free_us, None)
 
     async def _open_loop(
-        self, schedule: Column[int], spawn: Callable[[Coroutine[Any, Any, None]], object]
+        self, schedule: Sequence[int], spawn: Callable[[Coroutine[Any, Any, None]], object]
     ) -> None:
         slots: asyncio.Queue[int] = asyncio.Queue()  # the times at which they came free
 

@@ -10,7 +10,7 @@ from dayzero.records.rounds import SloStep
 from dayzero.study.cases import Slo
 
 
-def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Column[int]:
+def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Sequence[int]:
     """Return arrival times in microseconds. Poisson gaps are scaled to give exactly the rate."""
     chance = random.Random(seed)
     gaps = (-math.log1p(-chance.random()) if poisson else 1.0 for _ in range(requests - 1))
@@ -19,7 +19,7 @@ def arrivals(requests: int, rate: float, *, poisson: bool, seed: str) -> Column[
     return Column("q", (round(moment * scale) for moment in times))
 
 
-def own_times(due_s: Column[float], speed: float) -> Column[int]:
+def own_times(due_s: Sequence[float], speed: float) -> Sequence[int]:
     """A workload's own times at a speed, in microseconds from the first."""
     first_s = due_s[0]
     return Column("q", (round((moment - first_s) / speed * 1e6) for moment in due_s))
