@@ -109,7 +109,7 @@ def reproduction_text(reproduction: Reproduction) -> str:
 
 def _differences(pair: Pair) -> Iterator[str]:
     if pair.gaps and not pair.ratios:  # nothing was measured, so the environment explains nothing
-        yield from pair.gaps
+        yield from (*pair.gaps, *pair.notes)
         return
     for metric in dict.fromkeys(ratio.metric for ratio in pair.ratios):
         ratios = [ratio.ratio for ratio in pair.ratios if ratio.metric == metric]
