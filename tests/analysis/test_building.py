@@ -41,7 +41,7 @@ def files_of(folder):
 def test_a_report_has_its_pages_notebooks_article_and_figures(built):
     article = (built.folder / "article.md").read_text()
     figures = re.findall(r"\]\((figures/[\w-]+)\.png\)", article)
-    assert len(set(figures)) == len(figures) > 15
+    assert len(set(figures)) == len(figures) == 18
     assert set(files_of(built.folder)) == {
         "article.md",
         FILE_LIST,
