@@ -10,6 +10,24 @@ from typing import Any, TypeVar, cast
 
 # The old path, and the new one. Both are below `dayzero`.
 MOVED = {
+    "exchange.audit": "publishing.audit",
+    "exchange.columns": "importers.columns",
+    "exchange.compare": "compare.verdicts",
+    "exchange.compare_text": "compare.text",
+    "exchange.contents": "publishing.contents",
+    "exchange.details": "importers.details",
+    "exchange.grouping": "importers.grouping",
+    "exchange.importing": "importers.importing",
+    "exchange.names": "importers.names",
+    "exchange.private": "publishing.private",
+    "exchange.publish": "publishing.publish",
+    "exchange.recompute": "publishing.recompute",
+    "exchange.runs": "importers.runs",
+    "exchange.scrubbing": "publishing.scrubbing",
+    "exchange.sides": "compare.sides",
+    "exchange.site": "publishing.site",
+    "exchange.sources": "importers.sources",
+    "exchange.spreadsheet": "importers.spreadsheet",
     "load.backlog": "load.client.backlog",
     "load.clock": "load.client.clock",
     "load.connection": "load.client.connection",
@@ -29,6 +47,7 @@ MOVED = {
 }
 # By the old path: each old name, and the new one.
 RENAMED = {
+    "exchange.sides": {"Medians": "CaseSummary", "Served": "DeploymentSummary"},
     "load.driver": {"Outcome": "BatchOutcome"},
     "pipeline.ticket": {"Ticket": "RunContext"},
     "serving.keeper": {"Charge": "ProcessSpec", "Keeper": "Reaper"},

@@ -235,6 +235,16 @@ def test_findings_hold_fail_or_stay_open(tmp_path):
     assert "1.0 → 3.0" not in reproduction_text(compare_with_original(before, measured("3", {}, "pass")))
 
 
+def test_a_reproduction_whose_server_did_not_start_gives_the_cause(tmp_path):
+    before, after = (
+        made_up.Recorder(tmp_path / name, made_up.deployment("a", [made_up.case()])) for name in "12"
+    )
+    before.start("a")
+    before.rounds("a", "short-c1", output_throughput=[100, 101, 102])
+    after.start("a", error="out of memory", ready_at=None)
+    assert "out of memory" in reproduction_text(compare_with_original(before.results, after.results))
+
+
 def test_a_measured_study_is_reproduced_from_its_site_alone(tmp_path):
     author = Workbench(tmp_path / "author", rounds=1, checks=["agreement"])
     shutil.copy(ENGINE, author.folder / "engine.py")

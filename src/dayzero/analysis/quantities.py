@@ -1,8 +1,8 @@
 """Names of version 0.1; see `released`."""
 
-from dayzero.analysis.released import Quantity, latency, quantity
+from dayzero.analysis.released import Quantity, headline, latency, quantity, tail
 
-__all__ = ["Quantity", "latency"]
+__all__ = ["Quantity", "headline", "latency", "tail"]
 
 THROUGHPUT = quantity("output_throughput")
 REQUEST_RATE = quantity("request_throughput")

@@ -1,6 +1,6 @@
 """The names that version 0.1's manual and executed notebooks use, as thin wrappers of current code.
 
-The modules `notebook`, `plots`, `quantities` and `sections` beside this one only re-export them.
+The modules `article`, `notebook`, `plots`, `quantities` and `sections` beside this one only re-export them.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -8,15 +8,18 @@ from dataclasses import astuple
 from types import ModuleType
 
 import matplotlib.style
+import pandas as pd
 from IPython.display import display
 
 from dayzero.analysis import figures, load, text
+from dayzero.analysis import headline as headlines
 from dayzero.analysis.cells import run_sections
 from dayzero.analysis.findings import capacity, checks, failures, opening
 from dayzero.analysis.page import Output, Page
 from dayzero.analysis.results import CaseResults, StudyResults
-from dayzero.analysis.wording import number
+from dayzero.analysis.wording import NONE, amount, number
 from dayzero.records.catalogue import Metric, metric
+from dayzero.records.layout import ResultsDir
 
 _SECTIONS = {
     "attempts.failed_rounds": ("performance", "failed-rounds"),
@@ -68,14 +71,54 @@ class Quantity(Metric):
         stat = case.stats.get(self.key) if case else None
         return self.number(stat.median if stat else None)
 
+    def amount(self, value: float | None) -> str:
+        return amount(self, value)
+
+    def medians(self, cases: Sequence[CaseResults]) -> dict[str, float]:
+        """The median of each case, by its deployment."""
+        return {case.deployment: stat.median for case in cases if (stat := case.stats.get(self.key))}
+
+    def span(self, case: CaseResults) -> str:
+        stat = case.stats.get(self.key)
+        return f"{self.number(stat.min)} to {self.number(stat.max)}" if stat else NONE
+
+    def fitted(self, cases: Sequence[CaseResults]) -> "Quantity":
+        return _as_quantity(headlines.fitted(_highest_rounds(cases), self))
+
+
+def _as_quantity(shown: Metric) -> Quantity:
+    return Quantity(*astuple(shown))
+
+
+def _highest_rounds(cases: Sequence[CaseResults]) -> pd.DataFrame:
+    """A row for each case, with its kind and the highest value of each metric."""
+    highest = pd.DataFrame([{key: stat.max for key, stat in case.stats.items()} for case in cases])
+    return highest.assign(kind=[case.plan.kind for case in cases])
+
 
 def quantity(key: str) -> Quantity:
-    return Quantity(*astuple(metric(key)))
+    return _as_quantity(metric(key))
 
 
 def latency(statistic: str, name: str) -> Quantity:
     """Such as ("p95", "ttft")."""
     return quantity(f"{statistic}_{name}_ms")
+
+
+def tail(cases: Sequence[CaseResults], name: str) -> Quantity:
+    return _as_quantity(headlines.tail(_highest_rounds(cases), name))
+
+
+def headline(cases: Sequence[CaseResults]) -> list[Quantity]:
+    return list(map(_as_quantity, headlines.headline(_highest_rounds(cases))))
+
+
+def article_markdown(results: ResultsDir | StudyResults) -> str:
+    """The text and tables of the four built-in notebooks. It needs no kernel."""
+    study = load(results)
+    notebooks = ("summary", "performance", "correctness", "environment")
+    outputs = (output for name in notebooks for output in run_sections(study, name))
+    return "\n\n".join(output.markdown for output in outputs if isinstance(output, text.Text)) + "\n"
 
 
 def show(blocks: Iterable[Output]) -> None:

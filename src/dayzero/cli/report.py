@@ -5,7 +5,7 @@ import typer
 from dayzero.cli.results import StudyFile, StudyName, results_to_report
 
 
-def report(file: StudyFile = None, study: StudyName = None) -> None:
+def report(study: StudyName = None, file: StudyFile = None) -> None:
     """Rebuild the CSV files and the report from the records; no server is needed."""
     results = results_to_report(file, study)
     from dayzero.analysis.report import build_report  # keeps `dayzero --help` quick

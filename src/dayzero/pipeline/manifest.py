@@ -36,7 +36,9 @@ def planned_case(deployment: Deployment, case: Case, server: str = "") -> Planne
     )
 
 
-def planned_deployment(study: Study, deployment: Deployment, *, stored_as: str = "") -> PlannedDeployment:
+def planned_deployment(
+    study: Study, deployment: Deployment, *, cases: bool = True, stored_as: str = ""
+) -> PlannedDeployment:
     """Build a deployment's full plan, with its pins and the variables and files observed on this machine.
 
     `stored_as` is the name that its results still have, if it was renamed. The plan then has that name.
@@ -46,8 +48,8 @@ def planned_deployment(study: Study, deployment: Deployment, *, stored_as: str =
     server = results.history(name).key_of(deployment)
     observed = _observed(results, deployment, name, server)
     stated = stated_deployment(deployment, server=server)
-    cases = with_case_pins(study, deployment.matrix, stated.cases, results.last_plan(name))
-    update = {"name": name, "pins": pins(study, deployment), "observed": observed, "cases": cases}
+    pinned = with_case_pins(study, deployment.matrix, stated.cases, results.last_plan(name)) if cases else []
+    update = {"name": name, "pins": pins(study, deployment), "observed": observed, "cases": pinned}
     return stated.model_copy(update=update)
 
 

@@ -31,6 +31,7 @@ from dayzero.pipeline.time_left import Planned
 from dayzero.processes import Identity
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest
+from dayzero.released_modules import renamed_keywords
 from dayzero.serving import lease, nodes
 from dayzero.serving.observing import observe, present
 from dayzero.serving.protocol import ALLOCATION, private_file
@@ -55,9 +56,10 @@ class Run:
     the same, and also accepts no earlier attempt for them.
     """
 
-    def __init__(self, source: StudySource, config: Mapping[str, Any]) -> None:
-        self.source = source
-        self.study = source.study
+    @renamed_keywords(file="source")
+    def __init__(self, source: StudySource | Path, config: Mapping[str, Any]) -> None:
+        self.source = StudySource.from_file(source, config) if isinstance(source, Path) else source
+        self.study = self.source.study
         self.results = ResultsDir.of(self.study.study)
         self.id = os.urandom(6).hex()
         self.markers = STATE / "runs" / self.id

@@ -24,6 +24,7 @@ from dayzero.pipeline.run import ALLOCATIONS_LOCK, STATE, Run
 from dayzero.pipeline.run_context import THREAD_VARIABLES
 from dayzero.pipeline.source import StudySource
 from dayzero.pipeline.tasks import Task
+from dayzero.released_modules import renamed_keywords
 from dayzero.serving.preparation import NO_PULL
 from dayzero.serving.protocol import ALLOCATION
 from dayzero.serving.reaper import ProcessSpec, Reaper
@@ -50,13 +51,14 @@ class SlurmRun(Run):
 
     _reaper: Reaper | None = None
 
+    @renamed_keywords(file="source")
     def __init__(
         self,
-        source: StudySource,
+        source: StudySource | Path,
         config: Mapping[str, Any],
         typed: Sequence[str],
         forced: Sequence[str],
-        target: str,
+        target: str = "measure",
     ) -> None:
         self._target = target
         self._config_arguments = [word for word in typed if not word.startswith(("only=", "redo="))]
