@@ -77,7 +77,9 @@ class Bench:
         options = f"""--backend openai --base-url {url} --model paced --dataset-name random --ignore-eos
             --random-input-len {TOKENS} --random-output-len {tokens} --max-concurrency {streams}
             --num-prompts {requests} --num-warmups {streams} --ready-check-timeout-sec 0 --disable-tqdm
-            --save-result --result-filename {self.result.name} {"--prompt-token-ids" * (client == RUST)}"""
+            --save-result --result-filename {self.result.name}"""
+        if client == RUST:
+            options += " --prompt-token-ids"
         folders = ["--tokenizer", str(self.folder), "--result-dir", str(self.folder)]
         return [str(self.others[client]), "bench", "serve", *options.split(), *folders]
 
@@ -157,7 +159,7 @@ def compare(bench: Bench, streams: int, repeats: int, telemetry: bool) -> dict[s
         for client in runs:
             if client != PYTHON or not repeat:  # it is slow, and no target depends on it
                 runs[client].append(bench.run(client, streams, WAVES * streams, telemetry=telemetry))
-    medians = {client: median(each) for client, each in runs.items()}
+    medians = {client: median(own_runs) for client, own_runs in runs.items()}
     for client, run in medians.items():
         print(
             f"| {client} | {streams:,} | {run.added_ttft_ms:.3f} | {run.tpot_error:.3%} "
@@ -189,7 +191,9 @@ def targets(bench: Bench, repeats: int, telemetry: bool) -> Iterator[tuple[str, 
     yield "memory is at most 200 MB at 1,024 streams", sizes[1024][OURS].peak_mb <= 200
     seconds = statistics.median(bench.start_up() for _ in range(5))
     yield f"start-up is at most 1 s: {seconds:.2f} s", seconds <= 1
-    short, long = (bench.run(OURS, 1024, requests).peak_mb for requests in (2048, 20_480))
+    short, long = (
+        median([bench.run(OURS, 1024, requests) for _ in range(3)]).peak_mb for requests in (2048, 20_480)
+    )
     yield (
         f"memory grows by under 10% in a run ten times as long: {short:.0f} to {long:.0f} MB",
         long < 1.1 * short,

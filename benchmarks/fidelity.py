@@ -80,7 +80,9 @@ def weights(records, kind):
         return target
     partial = shutil.copy(weights(records, "Q8_0"), records / "damaged.partial")
     [tensor] = [
-        each for each in gguf.GGUFReader(partial, "r+").tensors if each.name == "blk.15.attn_output.weight"
+        candidate
+        for candidate in gguf.GGUFReader(partial, "r+").tensors
+        if candidate.name == "blk.15.attn_output.weight"
     ]
     tensor.data[:] = 0
     tensor.data.flush()

@@ -35,7 +35,8 @@ def cost(records: list[dict]) -> float:
 
 def measured(bench: Workbench) -> list[dict]:
     return sorted(
-        (each for each in bench.attempts() if each["valid"] and each["run"]), key=lambda r: r["started_at"]
+        (attempt for attempt in bench.attempts() if attempt["valid"] and attempt["run"]),
+        key=lambda r: r["started_at"],
     )
 
 

@@ -31,5 +31,7 @@ def main(tokenizer):
 
 if __name__ == "__main__":
     sys.exit(
-        main(sys.argv[1] if sys.argv[1:] else hf_hub_download(MODEL, "tokenizer.json", revision=REVISION))
+        main(
+            sys.argv[1] if len(sys.argv) > 1 else hf_hub_download(MODEL, "tokenizer.json", revision=REVISION)
+        )
     )

@@ -30,7 +30,7 @@ def main() -> None:
     columns = [list(runs) for runs in zip(*pairs, strict=True)]
     print("| sampling | added TTFT, ms | its range | TPOT error | tokens/s |\n" + "|---" * 5 + "|")
     for name, runs in zip(("off", "every second"), columns, strict=True):
-        run, added = median(runs), [each.added_ttft_ms for each in runs]
+        run, added = median(runs), [repeat.added_ttft_ms for repeat in runs]
         print(
             f"| {name} | {run.added_ttft_ms:.3f} | {min(added):.3f} to {max(added):.3f} "
             f"| {run.tpot_error:.3%} | {run.tokens_per_s:,.0f} |"

@@ -116,7 +116,10 @@ class Sweep:
 def run(shape: str, seed: int, noise: Noise) -> Outcome:
     sweep = Sweep(shape, seed, noise)
     finalists = [decision for decision in sweep.screen().values() if decision.status == "finalist"]
-    rates = {each.deployment: sweep.rate_in_full(each.deployment, each.skipped) for each in finalists}
+    rates = {
+        finalist.deployment: sweep.rate_in_full(finalist.deployment, finalist.skipped)
+        for finalist in finalists
+    }
     screened_s, sweep.seconds = sweep.seconds, 0
     grid = sweep.full_grid()
     hits = sweep.picks_well(rates), sweep.picks_well(grid)
@@ -125,10 +128,13 @@ def run(shape: str, seed: int, noise: Noise) -> Outcome:
 
 def row(label: str, outcomes: list[Outcome]) -> str:
     hits, grid_hits = (
-        mean(each.is_hit for each in outcomes),
-        mean(each.is_hit_by_full_grid for each in outcomes),
+        mean(outcome.is_hit for outcome in outcomes),
+        mean(outcome.is_hit_by_full_grid for outcome in outcomes),
     )
-    share, finalists = mean(each.time_share for each in outcomes), mean(each.finalists for each in outcomes)
+    share, finalists = (
+        mean(outcome.time_share for outcome in outcomes),
+        mean(outcome.finalists for outcome in outcomes),
+    )
     return f"{label:28}{len(outcomes):6}{hits:10.1%}{grid_hits:12.1%}{share:8.1%}{finalists:10.1f}"
 
 
@@ -137,13 +143,16 @@ def main() -> int:
     outcomes = [run(shape, seed, USUAL) for shape in SHAPES for seed in range(runs)]
     print(f"{'':28}{'sweeps':>6}{'within 3%':>10}{'full grid':>12}{'time':>8}{'in full':>10}")
     for shape in SHAPES:
-        print(row(shape, [each for each in outcomes if each.shape == shape]))
+        print(row(shape, [outcome for outcome in outcomes if outcome.shape == shape]))
     for low, high in (2, 8), (8, 16), (16, 33):
-        if chosen := [each for each in outcomes if low <= each.start_s / 60 < high]:
+        if chosen := [outcome for outcome in outcomes if low <= outcome.start_s / 60 < high]:
             print(row(f"starts of {low} to {high} min", chosen))
     print(row("all", outcomes))
     print(row("all, on a noisy host", [run(shape, seed, NOISY) for shape in SHAPES for seed in range(runs)]))
-    hits, share = mean(each.is_hit for each in outcomes), mean(each.time_share for each in outcomes)
+    hits, share = (
+        mean(outcome.is_hit for outcome in outcomes),
+        mean(outcome.time_share for outcome in outcomes),
+    )
     verdicts = {
         f"within 3% of the best in {hits:.1%} of the sweeps, against {LEAST_HITS:.0%}": hits >= LEAST_HITS,
         f"{share:.1%} of the full grid's server time, against {MOST_TIME:.0%}": share <= MOST_TIME,

@@ -146,14 +146,15 @@ class BadDay:
         for name in {*rows, *(file.parts[-3] for file in self._accepted())}:
             rounds = self._rounds_of(name)
             assert all(
-                each["valid"] and each["total_output_tokens"] == 8 and not each["failed"] for each in rounds
+                metrics["valid"] and metrics["total_output_tokens"] == 8 and not metrics["failed"]
+                for metrics in rounds
             )
             if name in dropped:  # a finalist that lost a round to a fault must compete again
                 rounds = []
             assert int(rows.get(name, {}).get("rounds", 0)) == len(rounds)
             if rounds:
                 assert float(rows[name]["median"]) == statistics.median(
-                    each["output_throughput"] for each in rounds
+                    metrics["output_throughput"] for metrics in rounds
                 )
 
     def _start(self):
@@ -175,8 +176,8 @@ class BadDay:
     @staticmethod
     def _engines(found, *, workers):
         """A worker is a fork of the engine that has left its session."""
-        python = [each for each in found if "python" in each.name()]
-        return [each for each in python if (not psutil.pid_exists(os.getsid(each.pid))) == workers]
+        python = [process for process in found if "python" in process.name()]
+        return [process for process in python if (not psutil.pid_exists(os.getsid(process.pid))) == workers]
 
     def kill_snakemake(self):
         return self._signal("-m snakemake", 6)
@@ -221,7 +222,7 @@ class BadDay:
         shutil.rmtree(self.bench.folder / "cache", ignore_errors=True)
         self.hub.cut_after, before = self.random.randrange(15_000), len(self.hub.requests)
         self._start()
-        until(lambda: any(getattr(each, "was_cut", False) for each in self.hub.requests[before:]))
+        until(lambda: any(getattr(request, "was_cut", False) for request in self.hub.requests[before:]))
         if self.random.random() < 0.5:
             self.run.kill()
         return True
@@ -261,9 +262,11 @@ class BadDay:
         self._start()
         other.finish(second)
         self.run.wait(120)
-        events = [each for bench in (self.bench, other) for each in bench.events("start", "stop")]
+        events = [event for bench in (self.bench, other) for event in bench.events("start", "stop")]
         order = [
-            each["event"] for each in sorted(events, key=lambda each: each["time"]) if each["time"] > began
+            event["event"]
+            for event in sorted(events, key=lambda event: event["time"])
+            if event["time"] > began
         ]
         assert order == ["start", "stop"] * (len(order) // 2), "two servers were up together"
         return True

@@ -51,5 +51,5 @@ def workbench(tmp_path):
         return made[-1]
 
     yield make
-    for each in made:
-        each.close()
+    for bench in made:
+        bench.close()

@@ -121,11 +121,11 @@ class Workbench:
         """Every live process that works in this folder or below it, as a notebook's kernel does."""
         everyone = psutil.process_iter(["cwd", "cmdline", "status"], ad_value=None)
         return [
-            each
-            for each in everyone
-            if Path(each.info["cwd"] or "/").is_relative_to(self.folder)
-            and each.info["status"] != "zombie"
-            and containing in " ".join(each.info["cmdline"] or [])
+            process
+            for process in everyone
+            if Path(process.info["cwd"] or "/").is_relative_to(self.folder)
+            and process.info["status"] != "zombie"
+            and containing in " ".join(process.info["cmdline"] or [])
         ]
 
     def close(self):

@@ -25,7 +25,7 @@ SIMULATED = {"command": "sglang serve --model-path $MODEL", "env": {"SGLANG_SIMU
 
 def recorded(folder, plans=None, starts=None, metrics=None, rounds=None, several_starts=False, **manifest):
     """b is half as fast again as a. Each keyword gives further fields, by deployment."""
-    plans, starts, metrics, rounds = (each or {} for each in (plans, starts, metrics, rounds))
+    plans, starts, metrics, rounds = (given or {} for given in (plans, starts, metrics, rounds))
     planned = (deployment(name, [case()], **plans.get(name, {})) for name in SPEEDS)
     recorder = Recorder(folder, *planned, **manifest)
     for name, speeds in SPEEDS.items():

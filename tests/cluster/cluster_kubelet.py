@@ -106,8 +106,9 @@ class Kubelet:
         data = json.loads(self.kubectl("get", "secret", name, "--output=json"))["data"]
         secret = {key: base64.b64decode(value or "") for key, value in data.items()}
         env = {
-            each["name"]: each.get("value") or secret[each["valueFrom"]["secretKeyRef"]["key"]].decode()
-            for each in container["env"]
+            variable["name"]: variable.get("value")
+            or secret[variable["valueFrom"]["secretKeyRef"]["key"]].decode()
+            for variable in container["env"]
         }
         argv = ["podman", "run", "--detach", "--quiet", "--name", name, *(f"--env={key}" for key in env)]
         argv += [

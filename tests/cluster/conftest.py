@@ -65,9 +65,9 @@ def workbench_of(public_folder, public_python):
         return bench
 
     yield make
-    for each in made:
-        each.close()
-        shutil.rmtree(each.folder.parent, ignore_errors=True)
+    for finished in made:
+        finished.close()
+        shutil.rmtree(finished.folder.parent, ignore_errors=True)
 
 
 @pytest.fixture

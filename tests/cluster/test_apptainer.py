@@ -21,7 +21,9 @@ def scratch_folders(bench):
 def engines(bench):
     """The scripted engine and its worker. Inside the image they have another working folder."""
     pids = [event["pid"] for event in bench.events("start", "worker")]
-    return [each for each in psutil.process_iter() if each.pid in pids and each.status() != "zombie"]
+    return [
+        process for process in psutil.process_iter() if process.pid in pids and process.status() != "zombie"
+    ]
 
 
 def test_a_study_runs_by_digest_with_its_file_on_record(in_apptainer, image, write_snapshot, start_records):
@@ -40,7 +42,7 @@ def test_a_study_runs_by_digest_with_its_file_on_record(in_apptainer, image, wri
     run = bench.start()
     until(lambda: bench.asked(11) or run.poll() is not None, 300)
     assert run.poll() is None, run.stdout.read()
-    arguments = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    arguments = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
     bench.faults()
     bench.finish(run)
 

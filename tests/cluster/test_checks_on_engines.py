@@ -77,7 +77,9 @@ def test_a_text_model(run, smol):
     for engine in ENGINES:
         assert [name for name in passing.split() if status[engine, name] != "pass"] == []
         results = json.loads((bench.results / engine / "_checks/recall.json").read_text())["results"]
-        counts = {each["check"]: (each["prompt_tokens"], each["facts"]["local_tokens"]) for each in results}
+        counts = {
+            result["check"]: (result["prompt_tokens"], result["facts"]["local_tokens"]) for result in results
+        }
         assert (counts["512/seed1"], counts["2K/seed1"]) == ((448, 448), (1792, 1792))
 
 

@@ -62,7 +62,7 @@ def test_a_study_runs_by_digest_with_read_only_weights(
     until(lambda: bench.asked(11) or run.poll() is not None)
     assert run.poll() is None, run.stdout.read()
     found = json.loads(podman("inspect", *containers()))[0]
-    arguments = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    arguments = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
     bench.faults()
     bench.finish(run)
 

@@ -70,7 +70,7 @@ def test_two_servers_behind_a_router_and_one_dying_fails_the_round(bench, router
     }
     run = bench.start()
     until(lambda: list(bench.results.glob("a/long-c1/attempts/*/attempt.json")))
-    next(each for each in bench.alive("--alias smol") if each.name() == "llama-server").kill()
+    next(process for process in bench.alive("--alias smol") if process.name() == "llama-server").kill()
     assert re.search(r"the server died: (one|two) was killed by signal 9", bench.finish(run, ok=False))
     assert "a/long-c1/round1" not in bench.rounds()
     assert not bench.alive()

@@ -42,7 +42,7 @@ def job(workbench_of):
     security = POD["securityContext"]
     as_its_user = ["setpriv", f"--reuid={UID}", f"--regid={security.get('runAsGroup', 0)}"]
     as_its_user += [f"--groups={security['fsGroup']}", "--no-new-privs"]
-    stated = {each["name"]: each["value"] for each in CONTAINER["env"] if "value" in each}
+    stated = {variable["name"]: variable["value"] for variable in CONTAINER["env"] if "value" in variable}
 
     def run(*, with_its_variables=True, **variables):
         env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(bench.home)}

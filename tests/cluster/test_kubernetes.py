@@ -54,7 +54,7 @@ def test_weights_are_hashed_in_a_pod_without_cards_and_served_read_only(
     assert (bench.folder / "seen.txt").read_text() == "{}a plugin\nread-only\n"
     *helpers, engine = (pod["spec"] for pod in kubelet.seen.values())
     assert helpers
-    assert not [each for each in helpers if "nvidia.com/gpu" in json.dumps(each)]
+    assert not [helper for helper in helpers if "nvidia.com/gpu" in json.dumps(helper)]
     assert engine["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
     assert {"key": "gpu", "operator": "Exists"} in engine["tolerations"]
     assert KEY not in json.dumps(kubelet.seen)

@@ -52,7 +52,10 @@ def assert_both_ranks_ran(bench, start):
     [telemetry] = bench.results.rglob("telemetry.jsonl")
     samples = map(json.loads, telemetry.read_text().splitlines())
     # A process that has loaded torch takes more than this, and a bare shell does not.
-    assert {each["process"] for each in samples if each.get("memory_mib", 0) > 50} == {"rank-0", "rank-1"}
+    assert {sample["process"] for sample in samples if sample.get("memory_mib", 0) > 50} == {
+        "rank-0",
+        "rank-1",
+    }
 
 
 def test_gloo_ranks_on_two_nodes_are_probed_sampled_and_serve(workbench, torch, start_records):
@@ -63,7 +66,7 @@ def test_gloo_ranks_on_two_nodes_are_probed_sampled_and_serve(workbench, torch, 
     until(lambda: bench.asked(11) or run.poll() is not None, 600)
     assert run.poll() is None, run.stdout.read()
     assert queue("%D %C") == ["2 16"]
-    arguments = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    arguments = [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
     bench.faults()
     bench.finish(run)
 
@@ -175,7 +178,7 @@ def test_after_kill_9_of_one_part_the_round_fails_and_no_rank_is_left(two_ranks,
     job = submit(bench)
     until(lambda: bench.asked(11), 300)
     rank = int((bench.folder / "rank-1.pid").read_text())
-    sruns = [each for each in bench.alive("node_agent") if each.name() == "srun"]
+    sruns = [process for process in bench.alive("node_agent") if process.name() == "srun"]
     victims = {"rank-1": psutil.Process(rank), "srun": sruns[0], "supervisor": bench.alive("supervisor")[0]}
     victims[victim].send_signal(signal.SIGKILL)
     until(lambda: not is_running(rank))

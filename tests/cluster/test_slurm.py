@@ -72,7 +72,7 @@ def test_no_job_outlives_the_run_and_the_same_command_resumes(workbench, sign):
     run.send_signal(sign)
     until(lambda: not queue())
     run.communicate()
-    assert not [each.cmdline() for each in psutil.wait_procs(bench.alive(), timeout=30)[1]]
+    assert not [process.cmdline() for process in psutil.wait_procs(bench.alive(), timeout=30)[1]]
     if sign == signal.SIGKILL:
         bench.faults()
         bench.run("measure", *PROFILE)

@@ -22,7 +22,9 @@ def keep_first_layers(source, target):
     for name, field in reader.fields.items():
         if not name.startswith("GGUF.") and name != "general.architecture":
             value = LAYERS if name == "llama.block_count" else field.contents()
-            writer.add_key_value(name, value, field.types[0], field.types[1] if field.types[1:] else None)
+            writer.add_key_value(
+                name, value, field.types[0], field.types[1] if len(field.types) > 1 else None
+            )
     for tensor in reader.tensors:
         if not tensor.name.startswith("blk.") or int(tensor.name.split(".")[1]) < LAYERS:
             writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
@@ -62,4 +64,4 @@ def test_the_fastest_candidate_is_rejected_by_its_fidelity_gate(workbench, smol,
     assert not any(name.startswith(broken) for name in bench.rounds())
     recommendation = json.loads((bench.results / "recommendation.json").read_text())
     assert recommendation["deployment"] in ("a", sound)
-    assert broken in [each["deployment"] for each in recommendation["rejected"]]
+    assert broken in [rejected["deployment"] for rejected in recommendation["rejected"]]

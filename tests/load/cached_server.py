@@ -8,7 +8,9 @@ def tokens_of(call):
     """Token ids, or a token for each word and for each role."""
     if not call.chat:
         return call.prompt.split() if isinstance(call.prompt, str) else call.prompt
-    return [word for each in call.body["messages"] for word in [each["role"], *each["content"].split()]]
+    return [
+        word for message in call.body["messages"] for word in [message["role"], *message["content"].split()]
+    ]
 
 
 def common_length(one, other):
@@ -23,7 +25,7 @@ class PerfectCache:
     def __call__(self, call):
         tokens = tokens_of(call)
         with self._lock:
-            cached = max((common_length(tokens, each) for each in self.seen), default=0)
+            cached = max((common_length(tokens, earlier) for earlier in self.seen), default=0)
             self.seen.append([*tokens, "assistant", *["the"] * call.tokens] if call.chat else tokens)
         call.answer(prompt_tokens=len(tokens), cached=cached)
 

@@ -105,7 +105,7 @@ class Server:
             while line := reader.readline():
                 path = line.split()[1].decode()
                 headers = dict(
-                    each.decode().strip().split(": ", 1) for each in iter(reader.readline, b"\r\n")
+                    header.decode().strip().split(": ", 1) for header in iter(reader.readline, b"\r\n")
                 )
                 body = json.loads(reader.read(int(headers.get("Content-Length", 0))) or "{}")
                 with self._lock:
@@ -140,4 +140,4 @@ def run_round(folder, server, case=None, *, endpoint=None, **options):
     assert verdict == Verdict(record.problems, record.caveats, record.doubts)
     assert record.valid == (not record.problems)
     # A busy machine may add this caveat to any round.
-    return record.model_copy(update={"caveats": [each for each in record.caveats if "ITL" not in each]})
+    return record.model_copy(update={"caveats": [caveat for caveat in record.caveats if "ITL" not in caveat]})

@@ -64,7 +64,7 @@ def test_sglang_lists_no_counter_of_hits_before_the_first(serve, run):
 
     server = serve(cache, routes={"/metrics": page})
     rounds = [run(server, case_of(warmups=0), endpoint={"engine": "sglang"}) for _ in range(2)]
-    assert [(each.valid, each.metrics["cached_ratio"]) for each in rounds] == [(True, 0), (False, 1)]
+    assert [(record.valid, record.metrics["cached_ratio"]) for record in rounds] == [(True, 0), (False, 1)]
 
 
 @pytest.mark.parametrize(("cached", "valid"), [(160, True), (220, False)])

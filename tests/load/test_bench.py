@@ -54,7 +54,7 @@ def test_a_second_bench_sends_other_prompts_unless_seeded(serve, tmp_path):
     server = serve()
     for seed in (None, None, 7, 7):
         call(server.url, tmp_path / "round.json", seed=seed)
-    assert len({tuple(each.prompt) for each in server.calls}) == 15
+    assert len({tuple(call.prompt) for call in server.calls}) == 15
     assert sorted(path.name for path in tmp_path.iterdir()) == ["round.json", "round.raw"]
 
 
@@ -69,7 +69,7 @@ def test_a_second_bench_sends_other_prompts_unless_seeded(serve, tmp_path):
 def test_other_workloads(serve, tmp_path, options, lengths):
     server = serve()
     call(server.url, tmp_path / "round.json", warmups=0, **options)
-    assert [(len(each.prompt), each.tokens) for each in server.calls] == lengths
+    assert [(len(call.prompt), call.tokens) for call in server.calls] == lengths
 
 
 def test_a_trace_is_cut_to_the_listed_context(serve, tmp_path):
@@ -139,7 +139,7 @@ def test_a_stopped_client_is_charged_only_for_what_it_could_not_time(serve, tmp_
         process.send_signal(signal.SIGCONT)
         time.sleep(0.7)
         call.sock.sendall(
-            b"".join(b"%x\r\n%b\r\n" % (len(each), each) for each in [*rest[2 * piled_up :], b""])
+            b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in [*rest[2 * piled_up :], b""])
         )
 
     process = start(serve(script), tmp_path / "round.json", "--requests", "1", "--warmups", "0")

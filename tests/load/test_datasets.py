@@ -36,7 +36,7 @@ class CachingEngine:
         self.encode, self.seen = encode, [[]]
 
     def __call__(self, call):
-        lines = (f"<{each['role']}> {each['content']} <end>\n" for each in call.body["messages"])
+        lines = (f"<{message['role']}> {message['content']} <end>\n" for message in call.body["messages"])
         tokens = self.encode("".join(lines) + "<assistant>")
         cached = max(len(os.path.commonprefix([tokens, earlier])) for earlier in self.seen)  # noqa: RUF071
         self.seen.append(tokens)
@@ -90,7 +90,7 @@ def test_a_shared_system_prompt_is_in_the_ideal(serve, run, case_with, tmp_path,
         assert run(server, case_with(rows, requests={1: 3}), round=number, endpoint=endpoint).valid
         requests = measured(tmp_path / str(number))
         assert [request.cached_tokens > 100 for request in requests] == [False, True, True]
-        assert all(abs(each.expected.cached_tokens - each.cached_tokens) <= 2 for each in requests)
+        assert all(abs(request.expected.cached_tokens - request.cached_tokens) <= 2 for request in requests)
 
 
 @pytest.mark.parametrize(("history", "reply"), [("recorded", "stored"), ("real", " yes yes")])
@@ -134,6 +134,10 @@ def test_a_case_that_cannot_be_sent_is_refused_without_a_server(case_with, row, 
 
 def test_the_builtin_set_fills_a_round_of_256_without_a_repeat():
     conversations = list(read_dataset(Dataset(path="builtin")))
-    assert len({json.dumps(each.messages(0)) for each in conversations}) == len(conversations) >= 256
+    assert (
+        len({json.dumps(conversation.messages(0)) for conversation in conversations})
+        == len(conversations)
+        >= 256
+    )
     sessions = preview(Family(dataset="builtin", output_tokens=8, sessions={4: 16}).expand("chat")[0])
     assert (sessions.sessions, sessions.requests) == (16, 48)

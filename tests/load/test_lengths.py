@@ -39,7 +39,7 @@ def test_the_draw_is_the_same_in_every_round_and_after_a_fresh_seed(serve, run, 
     assert usual.valid and reseeded.seed != usual.seed
     assert lengths(servers[0]) == lengths(servers[1]) and len(set(lengths(servers[0]))) > 4
     stored = read_requests(tmp_path / "1" / "requests.jsonl.gz")
-    assert [(each.expected.input_tokens, each.expected.output_tokens) for each in stored] == lengths(
+    assert [(request.expected.input_tokens, request.expected.output_tokens) for request in stored] == lengths(
         servers[0]
     )
 
@@ -57,7 +57,7 @@ def test_lengths_vary_in_a_mix_and_by_chat(serve, run):
     share = {"input_tokens": VARIED["input_tokens"], "output_tokens": 2}
     mix = {"plain": share, "chat": share | {"api": "chat"}}
     record = run(serve(), case_of(requests=None, duration=0.5, rate=16, mix=mix))
-    assert [each["completed"] for each in record.kinds.values()] == [4, 4]
+    assert [kind["completed"] for kind in record.kinds.values()] == [4, 4]
     assert not any("tokens" in problem for problem in record.problems)
 
 
@@ -80,7 +80,9 @@ def test_all_deployments_drop_by_the_smallest_context(tmp_path):
     (tmp_path / "s.yaml").write_text(json.dumps({"study": "s", "cases": cases, "deployments": deployments}))
     study = read_study(tmp_path / "s.yaml")
     for read in study, Study.model_validate_json(study.model_dump_json()):
-        limits = [[case.max_context for case in each.matrix] for each in read.deployments.values()]
+        limits = [
+            [case.max_context for case in deployment.matrix] for deployment in read.deployments.values()
+        ]
         assert limits == [[100, None]] * 3
 
 

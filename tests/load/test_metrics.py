@@ -25,8 +25,8 @@ def request(gaps_ms, start_ms=0, **fields):
 
 def summary(folder, requests, **header):
     writer = Writer(folder / MEASURED)
-    for each in requests:
-        writer.add(each)
+    for timing in requests:
+        writer.add(timing)
     writer.close(Header(**header))
     return summarize(folder)
 
@@ -49,7 +49,7 @@ def test_statistics_agree_with_numpy(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("each", "ttft", "tpot"),
+    ("timing", "ttft", "tpot"),
     [
         (request([5, 95, 10, 10, 10, 70], empty=[0, 5]), 100, 10),  # a role first, and a finish reason last
         (request([100, 10, 10, 10], empty=[2, 3]), 100, 10),  # special tokens, which have no text
@@ -58,10 +58,10 @@ def test_statistics_agree_with_numpy(tmp_path):
         (request([100], output_tokens=1), 100, None),
     ],
 )
-def test_which_chunks_count(tmp_path, each, ttft, tpot):
-    metrics = summary(tmp_path, [each]).metrics
+def test_which_chunks_count(tmp_path, timing, ttft, tpot):
+    metrics = summary(tmp_path, [timing]).metrics
     assert (metrics["mean_ttft_ms"], metrics["mean_tpot_ms"]) == (ttft, tpot)
-    assert metrics["mean_first_chunk_ms"] == each.gaps_us[0] / 1000
+    assert metrics["mean_first_chunk_ms"] == timing.gaps_us[0] / 1000
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,9 @@ def test_token_counts_are_the_servers(tmp_path, fields, said):
 
 
 def test_a_soak_shows_drift_and_when_requests_failed(tmp_path):
-    requests = [request([100 if n < 50 else 150, 30], n * 1000, error="no" * (n == 95)) for n in range(100)]
+    requests = [
+        request([100 if n < 50 else 150, 30], n * 1000, error="no" if n == 95 else "") for n in range(100)
+    ]
     found = summary(tmp_path, requests, rate=1, soak_s=100)
     assert [found.metrics[name] for name in ("ttft_drift_ratio", "tpot_drift_ratio", "failure_ratio")] == [
         0.5,

@@ -116,9 +116,8 @@ def test_a_shared_prefix_is_expected_and_its_ratio_reported(serve, run):
 @pytest.mark.parametrize(("cached", "valid"), [(1, True), (8, True), (9, False)])
 def test_over_half_a_prompt_cached_invalidates(serve, run, cached, valid):
     record = run(serve(lambda call: call.answer(cached=cached if call.number == 2 else 0)))
-    assert [("1 of 3 requests hit the prefix cache" in each) for each in record.problems] == [True] * (
-        not valid
-    )
+    assert record.valid == valid
+    assert all("1 of 3 requests hit the prefix cache" in problem for problem in record.problems)
 
 
 def test_unreported_hits_are_a_caveat(serve, run):

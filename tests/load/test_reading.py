@@ -106,7 +106,7 @@ def test_acknowledgements_are_delayed_only_for_a_server_that_does_not_wait(
 
     def script(call):
         call.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, not server_waits)
-        call.stream(piece for each in call.events() for piece in (0.003, each))
+        call.stream(piece for sent_event in call.events() for piece in (0.003, sent_event))
 
     monkeypatch.setattr(acknowledgements, "_FEWEST_STREAMS", 1)
     monkeypatch.setattr(acknowledgements.Acknowledgements, "delay_if_safe", observed)
@@ -124,7 +124,9 @@ def test_all_is_read_of_a_burst_that_is_larger_than_the_buffer_and_ends_with_a_c
 
 
 def test_a_client_that_gets_a_tenth_of_a_core_is_refused(serve, tmp_path):
-    server = serve(lambda call: call.stream(piece for each in call.events() for piece in (0.01, each)))
+    server = serve(
+        lambda call: call.stream(piece for sent_event in call.events() for piece in (0.01, sent_event))
+    )
     options = ["--concurrency", "8", "--requests", "16", "--output-tokens", "32", "--warmups", "0"]
     process = start(server, tmp_path / "round.json", *options)
     while not server.calls and process.poll() is None:

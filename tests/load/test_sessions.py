@@ -12,17 +12,21 @@ def sessions_case(**settings):
 
 
 def sent(tmp_path, number=1):
-    return sorted(read_requests(tmp_path / str(number) / "requests.jsonl.gz"), key=lambda each: each.index)
+    return sorted(
+        read_requests(tmp_path / str(number) / "requests.jsonl.gz"), key=lambda request: request.index
+    )
 
 
 def test_the_context_grows_and_its_hits_are_the_ideal_ones(serve, run, tmp_path):
     record = run(serve(PerfectCache()), sessions_case())
     assert (record.problems, record.caveats, record.prompts) == ([], [], "ids")
     requests = sent(tmp_path)
-    assert [(each.session, each.turn) for each in requests] == [(s, t) for s in range(4) for t in (1, 2, 3)]
-    assert [each.input_tokens for each in requests] == [50, 64, 78] * 4
-    assert [each.expected.cached_tokens for each in requests] == [40, 50, 64] * 4
-    assert [each.cached_tokens for each in requests] == [40, 50, 64] * 4
+    assert [(request.session, request.turn) for request in requests] == [
+        (s, t) for s in range(4) for t in (1, 2, 3)
+    ]
+    assert [request.input_tokens for request in requests] == [50, 64, 78] * 4
+    assert [request.expected.cached_tokens for request in requests] == [40, 50, 64] * 4
+    assert [request.cached_tokens for request in requests] == [40, 50, 64] * 4
     metrics = record.metrics
     assert metrics["ideal_cached_ratio"] == metrics["cached_ratio"] == 154 / 192
     assert (metrics["sessions"], metrics["max_cached_shortfall"]) == (4, 0)
@@ -31,7 +35,7 @@ def test_the_context_grows_and_its_hits_are_the_ideal_ones(serve, run, tmp_path)
 def test_first_turns_are_reported_apart(serve, run, tmp_path):
     metrics = run(serve(), sessions_case()).metrics
     for name, turns in ("first", [1]), ("later", [2, 3]):
-        ttfts = [each.gaps_us[0] / 1e3 for each in sent(tmp_path) if each.turn in turns]
+        ttfts = [request.gaps_us[0] / 1e3 for request in sent(tmp_path) if request.turn in turns]
         assert metrics[f"mean_{name}_turn_ttft_ms"] == pytest.approx(sum(ttfts) / len(ttfts))
 
 
@@ -58,7 +62,9 @@ def test_recorded_history_is_the_same_whatever_the_server_says(serve, run):
 def test_real_history_sends_the_replies_back_and_expects_them_cached(serve, run, tmp_path):
     server = serve(PerfectCache())
     record = run(server, sessions_case(history="real", sessions={1: 1}))
-    replies = [each["content"] for each in server.calls[-1].body["messages"] if each["role"] == "assistant"]
+    replies = [
+        message["content"] for message in server.calls[-1].body["messages"] if message["role"] == "assistant"
+    ]
     assert record.valid and replies == [" the the the the"] * 2
     first, second, _ = sent(tmp_path)
     assert second.expected.cached_tokens == first.input_tokens + 4
@@ -67,15 +73,17 @@ def test_real_history_sends_the_replies_back_and_expects_them_cached(serve, run,
 def test_a_session_ends_at_its_first_failure(serve, run, tmp_path):
     server = serve(only(1, lambda call: call.reply(500, "bug")))
     record = run(server, sessions_case(sessions={1: 2}, warmups=0))
-    assert [each.error for each in sent(tmp_path)] == ["", "HTTP 500: bug", SESSION_ENDED, "", "", ""]
+    assert [request.error for request in sent(tmp_path)] == ["", "HTTP 500: bug", SESSION_ENDED, "", "", ""]
     assert len(server.calls) == 5 and not record.valid and record.metrics["failed"] == 2
 
 
 def test_a_rate_counts_requests_and_latency_counts_from_the_due_time(serve, run, tmp_path):
     record = run(serve(), sessions_case(sessions=3, rate=300, arrivals="constant"))
     requests = sent(tmp_path)
-    assert [each.due_us for each in requests if each.turn == 1] == [0, 10_000, 20_000]
-    assert all(each.start_us == each.due_us for each in requests) and record.metrics["completed"] == 9
+    assert [request.due_us for request in requests if request.turn == 1] == [0, 10_000, 20_000]
+    assert (
+        all(request.start_us == request.due_us for request in requests) and record.metrics["completed"] == 9
+    )
 
 
 def test_a_soak_and_a_search_send_sessions(serve, run):

@@ -10,7 +10,7 @@ from dayzero.load.client.sse import Event, Parser
 
 def parse(pieces):
     parser = Parser()
-    return [each for piece in pieces for each in parser.feed(piece)]
+    return [event for piece in pieces for event in parser.feed(piece)]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,10 @@ def test_any_split_of_any_stream_gives_the_same_events(seed):
                 [b"{}", "世界".encode(), b"data: x", b": y", b""], k=chance.choice([1, 1, 2])
             )
             name = chance.choice([b"", b"", b"error"])
-            lines += [b": ping"] * (chance.random() < 0.2) + [b"event: " + name] * bool(name)
+            if chance.random() < 0.2:
+                lines.append(b": ping")
+            if name:
+                lines.append(b"event: " + name)
             lines += [b"data: " + line for line in data] + [b""]
             expected.append(Event(b"\n".join(data), name))
         stream = b"".join(line + end for line in lines)

@@ -165,7 +165,7 @@ def test_the_text_of_a_live_stream_is_noted_whole(serve, run, tmp_path):
 
     run(serve(script), case_of(output_tokens=40, requests={1: 2}, warmups=0))
     requests = read_requests(tmp_path / "1" / MEASURED)
-    assert [(each.text_bytes, each.first_bytes, each.repeated) for each in requests] == [
+    assert [(timing.text_bytes, timing.first_bytes, timing.repeated) for timing in requests] == [
         (80, 2, "é"),
         (82, 2, ""),
     ]

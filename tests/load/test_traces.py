@@ -31,7 +31,9 @@ def trace(tmp_path):
 
 
 def sent(tmp_path, number=1):
-    return sorted(read_requests(tmp_path / str(number) / "requests.jsonl.gz"), key=lambda each: each.index)
+    return sorted(
+        read_requests(tmp_path / str(number) / "requests.jsonl.gz"), key=lambda request: request.index
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,9 +56,11 @@ def test_a_speed_divides_the_times_and_each_request_has_its_own_lengths(serve, r
     assert [case.name for case in Family(trace=trace, speed=[1, 2.5]).expand("t")] == ["t-x1", "t-x2.5"]
     record = run(serve(), trace_case(trace, speed=2))
     requests = sent(tmp_path)
-    assert [each.due_us for each in requests] == [0, 10_000, 10_000, 30_000, 40_000, 50_000]
-    assert [(each.input_tokens, each.output_tokens) for each in requests] == [row[1:3] for row in ROWS]
-    assert [each.expected.cached_tokens for each in requests] == [0, 32, 0, 64, 40, 0]
+    assert [request.due_us for request in requests] == [0, 10_000, 10_000, 30_000, 40_000, 50_000]
+    assert [(request.input_tokens, request.output_tokens) for request in requests] == [
+        row[1:3] for row in ROWS
+    ]
+    assert [request.expected.cached_tokens for request in requests] == [0, 32, 0, 64, 40, 0]
     assert record.metrics["ideal_cached_ratio"] == 136 / 434 and record.metrics["p99_schedule_lag_ms"] >= 0
 
 
@@ -76,7 +80,7 @@ def test_a_perfect_cache_hits_just_the_ideal_of_a_random_tree(serve, run, tmp_pa
     assert record.problems == [] and record.metrics["ideal_cached_ratio"] > 0.3
     # As text, a prompt has a word before its blocks, and so one less of them.
     allowed = {0} if prompts == "ids" else {0, 1}
-    assert {each.expected.cached_tokens - each.cached_tokens for each in sent(tmp_path)} <= allowed
+    assert {request.expected.cached_tokens - request.cached_tokens for request in sent(tmp_path)} <= allowed
 
 
 def test_rounds_share_no_prefix_but_deployments_get_the_same_prompts(serve, run, trace):
@@ -102,7 +106,7 @@ def test_a_server_that_has_seen_the_trace_gets_a_fresh_seed(serve, run, trace):
 def test_long_requests_are_dropped_counted_and_left_out_of_the_ideal(serve, run, trace, tmp_path):
     case = trace_case(trace, requests={1: 5}, max_context=66)
     record = run(serve(PerfectCache()), case, endpoint={"context": 4096})
-    assert [each.input_tokens for each in sent(tmp_path)] == [40, 40]
+    assert [request.input_tokens for request in sent(tmp_path)] == [40, 40]
     assert record.valid and (record.metrics["dropped"], record.metrics["ideal_cached_ratio"]) == (3, 0.5)
     assert (preview(case).dropped, preview(case).ideal_cached_ratio) == (3, 0.5)
 
@@ -117,8 +121,10 @@ def test_a_soak_repeats_a_trace_with_new_tokens_at_its_own_rate(serve, run, trac
     server = serve()
     record = run(server, trace_case(trace, duration=0.18, rate=100, warmups=0))
     requests = sent(tmp_path)
-    assert [each.input_tokens for each in requests] == [row[1] for row in ROWS] * 3
-    assert [each.due_us for each in requests][:3] == [0, 10_000, 10_000] and requests[-1].due_us == 170_000
+    assert [request.input_tokens for request in requests] == [row[1] for row in ROWS] * 3
+    assert [request.due_us for request in requests][:3] == [0, 10_000, 10_000] and requests[
+        -1
+    ].due_us == 170_000
     assert len({tuple(call.prompt) for call in server.calls}) == 15 and len(record.windows) == 10
 
 

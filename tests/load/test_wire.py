@@ -108,8 +108,8 @@ GOOD = {
     "left open after DONE": lambda call: call.stream(call.events(), end=False),
     "closed after DONE": lambda call: (call.stream(call.events(), end=False), call.close()),
     "content-length": lambda call: call.reply(200, b"".join(call.events()).decode()),
-    "CRLF": lambda call: call.stream(each.replace(b"\n", b"\r\n") for each in call.events()),
-    "comments": lambda call: call.stream(b": ping\n\n" + each for each in call.events()),
+    "CRLF": lambda call: call.stream(sent_event.replace(b"\n", b"\r\n") for sent_event in call.events()),
+    "comments": lambda call: call.stream(b": ping\n\n" + sent_event for sent_event in call.events()),
     "pings": lambda call: call.stream([b"event: ping\ndata: 1\n\n", *call.events()]),
     "long event": lambda call: call.stream([call.token("x" * 2_000_000), *call.events()[1:]]),
     "half a character": lambda call: call.stream([call.token("é").replace(b"\xa9", b""), *call.events()[1:]]),
@@ -239,7 +239,9 @@ def test_a_stream_of_comments_times_out_and_the_others_are_kept(serve, run):
 
 
 def test_a_slow_stream_is_not_a_stalled_one(serve, run):
-    server = serve(lambda call: call.stream(piece for each in call.events() for piece in (0.25, each)))
+    server = serve(
+        lambda call: call.stream(piece for sent_event in call.events() for piece in (0.25, sent_event))
+    )
     assert run(server, case_of(requests={1: 1}, warmups=0, output_tokens=8), idle_timeout=1.5).valid
 
 

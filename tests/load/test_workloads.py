@@ -90,7 +90,7 @@ def test_a_soak_sends_its_mix_and_reports_its_failures(serve, run, tmp_path):
         serve(only(9, lambda call: call.reply(500, "bug"))),
         case_of(requests=None, duration=0.5, rate=50, mix=mix),
     )
-    assert {name: each["completed"] + each["failed"] for name, each in record.kinds.items()} == {
+    assert {name: kind["completed"] + kind["failed"] for name, kind in record.kinds.items()} == {
         "image": 5,
         "text": 20,
     }
@@ -114,7 +114,7 @@ def test_media_is_fresh_or_repeated_and_a_wrong_answer_is_recorded(serve, run, k
     )
     assert len({json.dumps(call.prompt) for call in server.calls[-4:]}) == distinct
     assert record.valid and "ignore_eos" not in server.calls[0].body
-    assert [(each.answer, each.right) for each in record.warmup_answers] == [("A cat", False)]
+    assert [(reply.answer, reply.right) for reply in record.warmup_answers] == [("A cat", False)]
     assert record.caveats == ["the warm-up answer was wrong: 'A cat'"]
 
 

@@ -37,7 +37,9 @@ def read(tmp_path):
 
 
 def keys(study):
-    return [case_key(each, case) for each in study.deployments.values() for case in each.matrix]
+    return [
+        case_key(deployment, case) for deployment in study.deployments.values() for case in deployment.matrix
+    ]
 
 
 def test_a_family_expands_and_shared_keys_reach_each_deployment(read):

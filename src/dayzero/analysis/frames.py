@@ -117,7 +117,7 @@ class Study(StudyResults):
         """A row for each round and metric of these rows of `matrix`, as `compare_deployments` takes it."""
         own = self.rounds.merge(cases[["deployment", "case", "label"]], how="left").dropna(subset="label")
         # We cannot restart a server that we did not start, so all its rounds share one start.
-        running = [deployment.name for deployment in self.deployments if deployment.plan.settings.get("url")]
+        running = [deployment.name for deployment in self.deployments if deployment.plan.is_external]
         own["start"] = own["start"].mask(own["deployment"].isin(running), "")
         names = ["deployment", "label", "case", "round", "start"]
         wide = own.reindex(columns=[*names, *metrics])

@@ -78,6 +78,11 @@ class PlannedDeployment(Part):
     expected_gpus: int | None = None
     """The study's `expect.count`, for a server that dayzero does not start and whose GPUs it cannot see."""
 
+    @property
+    def is_external(self) -> bool:
+        """Whether it is a server at a `url`, which dayzero does not start."""
+        return bool(self.settings.get("url"))
+
 
 class PlannedReport(Part):
     """The author's files, each by its path under `ResultsDir.author_dir`."""

@@ -63,7 +63,7 @@ def _matches_another_deployment(study: Study, best: Candidate) -> bool:
 def _unconfirmed(found: Recommendation, best: Candidate) -> Iterator[Point]:
     once = [name for name, gain in found.gains.items() if not gain.confirmed]
     starts = {reading.record.start for reading in best.load.readings}
-    if best.plan.settings.get("url"):
+    if best.plan.is_external:
         text = f"dayzero did not start {best.name}, so it has no command for it and cannot confirm its rate."
         yield Point("One start.", text, "warn")
     elif len(starts) == 1 or once:
@@ -183,7 +183,7 @@ def _hardware(found: Recommendation, best: Candidate) -> Iterator[Point]:
             "No GPU.", f"{best.name} was seen to use no GPU, so there are no GPU-hours or energy.{unpriced}"
         )
     elif gpus.count is None:
-        key = "expect: {count: …}" if best.plan.settings.get("url") else "devices"
+        key = "expect: {count: …}" if best.plan.is_external else "devices"
         yield Point(
             "GPUs unknown.", f"The records do not show the GPUs of {best.name}; state {key}.{unpriced}"
         )

@@ -156,7 +156,7 @@ def _gains(best: Candidate, contenders: list[Candidate], basis: Basis, margin: f
         size = size_of(candidate, basis)
         for reading in candidate.load.readings:
             # We cannot restart a server that we did not start, so all its rounds share one start.
-            start = "" if candidate.plan.settings.get("url") else reading.record.start
+            start = "" if candidate.plan.is_external else reading.record.start
             value, upper = _bracket(candidate, reading)
             rows.append((candidate.name, start, value / size, upper / size))
     values = pd.DataFrame(rows, columns=_VALUE_COLUMNS).assign(label="", case="", metric="request_throughput")

@@ -21,7 +21,6 @@ def gpus_of(deployment: DeploymentResults, cards_used: int) -> Gpus:
     if stated := stated_gpus(deployment.plan):
         return Gpus(stated, measured=False)
     probes = [probe for start in deployment.serving_starts for probe in start.probes if probe.name == "gpus"]
-    settings = deployment.plan.settings
     # The probe is skipped where no GPU is visible, or the process is given none.
-    on_cpu = not settings.get("url") and probes and all(probe.status == "skipped" for probe in probes)
+    on_cpu = not deployment.plan.is_external and probes and all(probe.status == "skipped" for probe in probes)
     return Gpus(0 if on_cpu or deployment.plan.expected_gpus == 0 else None)

@@ -280,7 +280,7 @@ def _start_notes(study: Study) -> Iterator[Point]:
     running = [
         deployment.name
         for deployment in study.deployments
-        if deployment.plan.settings.get("url") and deployment.accepted
+        if deployment.plan.is_external and deployment.accepted
     ]
     if running:
         text = f"dayzero did not start {listing(running)}, and cannot prove which weights or settings served."

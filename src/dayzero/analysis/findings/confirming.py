@@ -26,7 +26,7 @@ def findings(study: Study) -> Iterator[Point]:
 def _remedy(study: Study, names: list[str], cases: set[str]) -> str:
     if study.manifest.imported:
         return f"To confirm it, measure it in a study with the line starts: {STARTS}."
-    if running := [name for name in names if study.deployment(name).plan.settings.get("url")]:
+    if running := [name for name in names if study.deployment(name).plan.is_external]:
         return (
             f"dayzero cannot restart {listing(running)}. To confirm it, give a command in place of the url, "
             f"and add the line starts: {STARTS} to the study."

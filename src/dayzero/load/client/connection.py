@@ -13,7 +13,7 @@ from dayzero.load.client.transport import MORE_TO_COME, Dialer, Read, Transport
 UNANSWERED = "the server closed the connection without a reply"
 _LAST = b"\n\n\r\n0\r\n\r\n"  # the end of an event, of its chunk, and of the body
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
-_BYTES_PUT_OFF = 7_000
+_BYTES_PUT_OFF = 4_500  # for each stream: more saves little CPU time, and fragments the heap
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
 

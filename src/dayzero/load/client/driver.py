@@ -242,7 +242,7 @@ class _Run:
         return self._ready.pop(session, None) or self._message(self._batch.requests_of(session)[0])
 
     async def _single(self, session: int, ready_us: int, due_us: int | None) -> int:
-        """Send a session of one request, and leave its sums for a lull. Returns when its slot came free."""
+        """Send a session of one request, and record it once idle. Returns when its slot came free."""
         message = self._first_message(session)
         free_us, times = await self._send(message, ready_us, due_us)
         reply = message.response.reply
@@ -371,7 +371,9 @@ class _Run:
             for connection, reply in self._in_flight():
                 if now - reply.progress_us > min(1, idle / 4) * 1e6:
                     connection.catch_up()
-            stalled = [each for each, reply in self._in_flight() if now - reply.progress_us > idle * 1e6]
+            stalled = [
+                connection for connection, reply in self._in_flight() if now - reply.progress_us > idle * 1e6
+            ]
             # One stalled stream is one failure. If nothing else moves, the rest would only wait too.
             if stalled and now - self._last_output_us() > idle * 1e6 / 2:
                 self._give_up("the server stalled")
@@ -379,7 +381,7 @@ class _Run:
                 connection.fail(f"stalled: no output within the idle timeout of {idle:g} s")
 
     def _in_flight(self) -> list[tuple[Connection, Reply]]:
-        return [(each, each.response.reply) for each in self._busy if each.response]
+        return [(connection, connection.response.reply) for connection in self._busy if connection.response]
 
     def _last_output_us(self) -> int:
         streaming = (reply.progress_us for _, reply in self._in_flight() if reply.has_begun)

@@ -132,23 +132,23 @@ class Reply:
             self._take(event, arrived_us)
         self._note_lag(read, before_us, doubtful, last)
 
-    def feed_all(self, pieces: Sequence[bytes], reads: Sequence[Read], ends: Sequence[int] = ()) -> None:
+    def feed_all(self, bodies: Sequence[bytes], reads: Sequence[Read], ends: Sequence[int] = ()) -> None:
         """The same as feeding each read, but faster. Each must end with the end of an event.
 
-        `pieces` are the HTTP chunks of the body, and `ends` says how many had come by the end of each read.
+        `bodies` are the contents of HTTP chunks. `ends` says how many had come by the end of each read.
         Without it, each read brought one.
         """
         ends, taken = ends or range(1, len(reads) + 1), 0
         while taken < len(reads):
             start = ends[taken - 1] if taken else 0
-            texts = self._plain_texts(pieces[start:])
+            texts = self._plain_texts(bodies[start:])
             plain = bisect_right(ends, start + len(texts))
             if plain > taken:
                 sizes = list(map(sub, ends[taken:plain], [start, *ends[taken:plain]]))
                 self._take_plain(texts[: ends[plain - 1] - start], sizes, reads[taken:plain])
                 start = ends[plain - 1]
             if plain < len(reads):
-                self.feed((b"".join(pieces[start : ends[plain]]), *reads[plain][1:]))
+                self.feed((b"".join(bodies[start : ends[plain]]), *reads[plain][1:]))
             taken = plain + 1
 
     def _plain_texts(self, pieces: Sequence[bytes]) -> list[str]:
