@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -131,7 +132,7 @@ def test_an_honest_site_passes(site, problems):
 @pytest.mark.parametrize(
     ("names", "before", "message"),
     [
-        (["results/demo/summary.csv"], r"output_throughput,\d+\.\d{9}", "summary.csv: it has"),
+        (["results/demo/summary.csv"], r"output_throughput,\d+\.\d{5}", "summary.csv: it has"),
         (["results/demo/checks.csv"], "took ", "checks.csv: it has"),
         (["results/demo/rounds.csv"], r",first,", "rounds.csv: it has"),
         (["results/demo/comparisons.csv"], r"output_throughput,", "comparisons.csv: it has"),
@@ -150,6 +151,20 @@ def test_one_altered_number_fails_however_well_it_is_hidden(site, problems, name
     assert "have changed since" in problems()
     sites.seal_site(site, "demo")
     assert message in problems()
+
+
+def test_a_site_from_a_processor_that_rounds_differently_passes(site, problems):
+    def next_number(match):
+        return repr(math.nextafter(float(match[0]), math.inf))
+
+    for name in "summary.csv", "rounds.csv", "comparisons.csv":
+        table = site / "results/demo" / name
+        text, changed = re.subn(r"\d+\.\d{10,}", next_number, table.read_bytes().decode())
+        assert changed
+        table.write_bytes(text.encode())
+    sites.seal_site(site, "demo")
+    assert problems() == ""
+    assert audit.audit_results(sites.site_results(site, "demo")).problems == []
 
 
 @pytest.mark.parametrize(

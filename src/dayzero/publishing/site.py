@@ -23,7 +23,7 @@ class Seal(Record):
     study: Name
     dayzero_version: str
     painter: str
-    """A fingerprint of the libraries, fonts and platform that drew the figures."""
+    """A fingerprint of the libraries, fonts and kind of processor that drew the figures."""
     digest: str = ""
     """The hash of the fields above and of every other file's name and hash. It identifies the whole site."""
 
@@ -37,10 +37,14 @@ def site_results(site: Path, study: str) -> ResultsDir:
 
 
 def painter() -> str:
+    import numpy
+
     from dayzero.analysis.fonts import families
 
     libraries = [version(name) for name in ("matplotlib", "pillow", "numpy")]
-    return fingerprint(libraries, families(), platform.system(), platform.machine())
+    # These decide the last digit of a logarithm, and an SVG file has hashes of unrounded positions.
+    instructions = numpy.show_config(mode="dicts")["SIMD Extensions"].get("found")
+    return fingerprint(libraries, families(), platform.system(), platform.machine(), instructions)
 
 
 def site_files(site: Path) -> list[str]:

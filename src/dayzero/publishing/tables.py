@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from dayzero.publishing.last_digits import same_but_for_last_digits
+
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _PROSE_COLUMNS = {"detail"}
 
@@ -23,10 +25,14 @@ def table_problems(name: str, stored: str, computed: str) -> Iterator[str]:
         return
     theirs = Counter(_values(row, columns) for row in stored_rows)
     ours = Counter(_values(row, columns) for row in computed_rows)
-    for row in theirs - ours:
-        yield f"{name}: it has “{','.join(row)}”, which the records do not give"
-    for row in ours - theirs:
-        yield f"{name}: it lacks “{','.join(row)}”, which the records give"
+    lacking = [",".join(row) for row in (ours - theirs).elements()]
+    for row in map(",".join, (theirs - ours).elements()):
+        if twin := next((other for other in lacking if same_but_for_last_digits(row, other)), None):
+            lacking.remove(twin)
+        else:
+            yield f"{name}: it has “{row}”, which the records do not give"
+    for row in lacking:
+        yield f"{name}: it lacks “{row}”, which the records give"
 
 
 def _read(text: str) -> tuple[list[str], list[dict[str, str]]]:

@@ -1,4 +1,4 @@
-"""Compares charts that other fonts or libraries drew, by the marks and the numbers in their SVG."""
+"""Compares charts that another machine drew, by the marks and the numbers in their SVG."""
 
 import io
 import re

@@ -13,6 +13,7 @@ from PIL import Image
 from dayzero.publishing import site as sites
 from dayzero.publishing.audits import charts
 from dayzero.publishing.audits.findings import Findings
+from dayzero.publishing.last_digits import same_but_for_last_digits
 from dayzero.records.layout import RECOMMENDATION, TABLES
 
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -34,6 +35,8 @@ def compare_reports(site: Path, rebuilt: Path, seal: sites.Seal, found: Findings
         try:
             if name.startswith("figures/"):
                 problem = _figure_problem(site / name, rebuilt / name, same_painter, found)
+            elif name in tables:
+                problem = _table_problem(site / name, rebuilt / name)
             else:
                 problem = _file_problem(site / name, rebuilt / name)
         except (*_DAMAGE, Image.DecompressionBombError):
@@ -49,8 +52,18 @@ def _file_problem(theirs: Path, ours: Path) -> str | None:
     return None if stated == derived else _difference(stated, derived)
 
 
+def _table_problem(theirs: Path, ours: Path) -> str | None:
+    """Compare a CSV file or the recommendation, whose numbers are not rounded."""
+    for stated, derived in zip_longest(_as_text(theirs).split("\n"), _as_text(ours).split("\n")):
+        if stated is None or derived is None:
+            return "it has another number of lines than the records give"
+        if not same_but_for_last_digits(stated, derived):
+            return _difference(stated, derived)
+    return None
+
+
 def _figure_problem(theirs: Path, ours: Path, same_painter: bool, found: Findings) -> str | None:
-    """Compare a figure. If other fonts or libraries drew it, only its lettering and layout may differ."""
+    """Compare a figure. If another machine drew it, only its lettering and layout may differ."""
     problem = _file_problem(theirs, ours)
     if not problem:
         if theirs.suffix == ".svg":  # a chart also has a PNG, and is counted once
@@ -60,15 +73,13 @@ def _figure_problem(theirs: Path, ours: Path, same_painter: bool, found: Finding
         return problem
     if theirs.suffix == ".svg":
         found.checked["chart drawn elsewhere"] += 1
-        found.skip("the lettering and layout of {} drawn with other fonts or libraries", "chart")
+        found.skip("the lettering and layout of {} drawn on another kind of machine", "chart")
         return charts.svg_difference(theirs.read_bytes(), ours.read_bytes())
     drawings = [path.with_suffix(".svg") for path in (theirs, ours)]
     if all(map(Path.exists, drawings)) and drawings[0].read_bytes() == drawings[1].read_bytes():
         alike = charts.look_alike(theirs.read_bytes(), ours.read_bytes())
         return None if alike else "it is not a picture of the chart that the records give"
-    found.skip(
-        "{} of charts drawn with other fonts or libraries, in article.md and the notebooks", "PNG file"
-    )
+    found.skip("{} of charts drawn on another kind of machine, in article.md and the notebooks", "PNG file")
     return None
 
 
