@@ -12,8 +12,9 @@ lab: $(READY)  ## JupyterLab on the quickstart's notebooks, or on another study'
 	test -x $(BIN)/jupyter-lab || $(call install,.[notebook])
 	$(BIN)/dayzero lab "$(or $(STUDY),config/config.yaml)"
 
+# Many tests wait for a server or a timeout, so three workers keep two cores busy.
 test: bytecode
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-cluster: bytecode  ## needs the services of docs/clusters.md; skips what is absent
 	$(BIN)/pytest -m cluster -rs
