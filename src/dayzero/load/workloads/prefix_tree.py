@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import ne
 
 import msgspec
 
@@ -17,9 +19,10 @@ class PrefixTree:
     def __init__(self, source: TokenSource, block_size: int, salt: int) -> None:
         self._source, self._block_size, self._salt = source, block_size, salt
         self._roots = 0
-        self._database = sqlite3.connect("")
+        self._database = sqlite3.connect("").cursor()
         self._database.executescript(
             """
+            PRAGMA journal_mode = OFF;
             CREATE TABLE branches (
                 fork TEXT, first_id TEXT, head INTEGER, ids BLOB, sent_tokens INTEGER, UNIQUE (fork, first_id)
             );
@@ -53,7 +56,7 @@ class PrefixTree:
         return segments, seen - newly_sent
 
     def close(self) -> None:
-        self._database.close()
+        self._database.connection.close()
 
     def _branch(self, fork: str, first_id: int) -> tuple[int, int, list[int], int] | None:
         query = "SELECT rowid, head, ids, sent_tokens FROM branches WHERE fork = ? AND first_id = ?"
@@ -74,7 +77,5 @@ class PrefixTree:
 def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
     if one == other:
         return len(one)
-    differing = (
-        place for place, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs
-    )
-    return next(differing, min(len(one), len(other)))
+    differing_places = compress(count(), map(ne, one, other))
+    return next(differing_places, min(len(one), len(other)))
