@@ -7,13 +7,14 @@ from dayzero.study.deployments import Deployment
 
 def share_contexts(deployments: Collection[Deployment]) -> None:
     """Give each family without a `max_context` the smallest context of the deployments that run it."""
+    without_limit = {deployment.name: _families_without_limit(deployment) for deployment in deployments}
     smallest: dict[str, int] = {}
     for deployment in deployments:
-        for name in _families_without_limit(deployment):
+        for name in without_limit[deployment.name]:
             if context := deployment.stated_context:
                 smallest[name] = min(context, smallest.get(name, context))
     for deployment in deployments:
-        for name in smallest.keys() & _families_without_limit(deployment):
+        for name in smallest.keys() & without_limit[deployment.name]:
             deployment.cases[name] = deployment.cases[name].model_copy(update={"max_context": smallest[name]})
             vars(deployment).pop("matrix", None)  # it is cached
 

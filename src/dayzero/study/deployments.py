@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -221,8 +222,8 @@ class Deployment(Shared):
                 raise ValueError(f"only a container can run {place}; add image")
         if self.launches and self.all_models and self.kubernetes and not self.kubernetes.claim:
             raise ValueError("a Pod reads its weights from a PersistentVolumeClaim; add kubernetes.claim")
-        names = [case.name for case in self.matrix]
-        if twice := next((name for name in names if names.count(name) > 1), None):
+        names = Counter(case.name for case in self.matrix)
+        if twice := next((name for name, times in names.items() if times > 1), None):
             raise ValueError(f"two cases are named {twice}; rename one family")
         return self
 
