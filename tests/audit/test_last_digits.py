@@ -30,3 +30,7 @@ def test_one_computed_row_does_not_excuse_two_stored_rows():
     stored = "case,ratio\nc1,2.3883709742058006\n"
     assert not list(table_problems("t.csv", stored, computed))
     assert len(list(table_problems("t.csv", stored + "c1,2.3883709742058006\n", computed))) == 1
+
+
+def test_text_that_moved_to_the_next_cell_is_a_difference():
+    assert list(table_problems("t.csv", 'case,metric\n"a,b",c\n', 'case,metric\na,"b,c"\n'))

@@ -117,6 +117,7 @@ def test_a_shared_prefix_is_expected_and_its_ratio_reported(serve, run):
 def test_over_half_a_prompt_cached_invalidates(serve, run, cached, valid):
     record = run(serve(lambda call: call.answer(cached=cached if call.number == 2 else 0)))
     assert record.valid == valid
+    assert len(record.problems) == (0 if valid else 1)
     assert all("1 of 3 requests hit the prefix cache" in problem for problem in record.problems)
 
 

@@ -122,9 +122,8 @@ def test_a_soak_repeats_a_trace_with_new_tokens_at_its_own_rate(serve, run, trac
     record = run(server, trace_case(trace, duration=0.18, rate=100, warmups=0))
     requests = sent(tmp_path)
     assert [request.input_tokens for request in requests] == [row[1] for row in ROWS] * 3
-    assert [request.due_us for request in requests][:3] == [0, 10_000, 10_000] and requests[
-        -1
-    ].due_us == 170_000
+    assert [request.due_us for request in requests][:3] == [0, 10_000, 10_000]
+    assert requests[-1].due_us == 170_000
     assert len({tuple(call.prompt) for call in server.calls}) == 15 and len(record.windows) == 10
 
 

@@ -6,15 +6,14 @@ import re
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 _UNROUNDED = re.compile(r"\.\d{6}")
 """Only a number with many decimals was written at full precision. Counts and names must be equal."""
-
-
-def is_close(one: float, other: float) -> bool:
-    """An interval from few rounds magnifies a difference in the last bit about a thousand times."""
-    return math.isclose(one, other, rel_tol=1e-10, abs_tol=1e-12)
+_TOLERANCE = 1e-10
+"""An interval from few rounds magnifies a difference in the last bit about a thousand times."""
 
 
 def same_but_for_last_digits(one: str, other: str) -> bool:
     """Whether two texts are equal, apart from the last digits of their unrounded numbers."""
+    if one == other:
+        return True
     parts, other_parts = _NUMBER.split(one), _NUMBER.split(other)
     if parts[::2] != other_parts[::2]:
         return False
@@ -25,4 +24,4 @@ def _same_number(one: str, other: str) -> bool:
     if one == other:
         return True
     is_unrounded = bool(_UNROUNDED.search(one) or _UNROUNDED.search(other))
-    return is_unrounded and is_close(float(one), float(other))
+    return is_unrounded and math.isclose(float(one), float(other), rel_tol=_TOLERANCE, abs_tol=1e-12)

@@ -25,14 +25,14 @@ def table_problems(name: str, stored: str, computed: str) -> Iterator[str]:
         return
     theirs = Counter(_values(row, columns) for row in stored_rows)
     ours = Counter(_values(row, columns) for row in computed_rows)
-    lacking = [",".join(row) for row in (ours - theirs).elements()]
-    for row in map(",".join, (theirs - ours).elements()):
-        if twin := next((other for other in lacking if same_but_for_last_digits(row, other)), None):
+    lacking = list((ours - theirs).elements())
+    for row in (theirs - ours).elements():
+        if twin := next((other for other in lacking if all(map(same_but_for_last_digits, row, other))), None):
             lacking.remove(twin)
         else:
-            yield f"{name}: it has “{row}”, which the records do not give"
+            yield f"{name}: it has “{','.join(row)}”, which the records do not give"
     for row in lacking:
-        yield f"{name}: it lacks “{row}”, which the records give"
+        yield f"{name}: it lacks “{','.join(row)}”, which the records give"
 
 
 def _read(text: str) -> tuple[list[str], list[dict[str, str]]]:

@@ -1,11 +1,11 @@
 """Compares what a record states with what was derived again, where publishing may have withheld parts."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dayzero.publishing.audits.findings import Findings
-from dayzero.publishing.last_digits import is_close
 from dayzero.redaction import MASK
 
 _PLACEHOLDER = re.compile(rf"{re.escape(MASK)}|/?redacted-[a-z]+(?:-\d+)?")
@@ -41,7 +41,8 @@ def same(stated: object, derived: object, found: Findings) -> bool:
     if stated == derived:
         return True
     if isinstance(stated, float) and isinstance(derived, float):
-        return is_close(stated, derived)
+        # Only the last bits may differ, as they can from one Python or processor to another.
+        return math.isclose(stated, derived, rel_tol=1e-12, abs_tol=1e-12)
     if not (isinstance(stated, str) and isinstance(derived, str)):
         return False
     if _SECRET.sub(MASK, stated) == _SECRET.sub(MASK, derived):
