@@ -5,11 +5,16 @@ ARG KUBECTL_IMAGE=rancher/kubectl:v1.34.2
 ARG PYTHON_IMAGE=python:3.11-slim
 FROM ${KUBECTL_IMAGE} AS kubectl
 
+FROM ${PYTHON_IMAGE} AS wheel
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
+COPY . /source
+RUN pip wheel --no-deps --wheel-dir /wheel /source && cp /source/envs/constraints.txt /wheel
+
 FROM ${PYTHON_IMAGE}
 COPY --from=kubectl /bin/kubectl /usr/local/bin/kubectl
 RUN apt-get update && apt-get install -y --no-install-recommends fonts-noto-cjk && rm -rf /var/lib/apt/lists/*
-COPY . /source
-RUN pip install --no-cache-dir --constraint /source/envs/constraints.txt /source && rm -rf /source
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-cache-dir --constraint /wheel/constraints.txt /wheel/*.whl && rm -rf /wheel
 USER 1000:1000
 ENV HOME=/work
 WORKDIR /work

@@ -71,11 +71,21 @@ def test_parsing_later_gives_the_same_as_parsing_at_once(field):
 def test_the_client_naps_only_where_no_time_suffers(reads, gap_us, requests, allowed, nap_us):
     naps = Naps()
     naps.allowed = allowed
-    naps.length_us(19_999)
     naps.count_reads(reads, gap_us)
     for _ in range(requests):
         naps.count_request()
+    naps.length_us(19_999)
     assert naps.length_us(20_000) == max(0, nap_us - 1)
+
+
+def test_the_client_does_not_nap_right_after_a_request():
+    naps = Naps()
+    naps.allowed = True
+    naps.count_reads(1000, 10_000)
+    naps.length_us(20_000)
+    naps.count_request()
+    assert naps.length_us(20_100) == 0
+    assert naps.length_us(20_200) == 900
 
 
 def test_chunks_that_piled_up_get_the_middle_of_their_span_but_not_the_first_or_the_last():

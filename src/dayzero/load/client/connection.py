@@ -7,13 +7,14 @@ from urllib.parse import quote, urlsplit
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
 from dayzero.load.client.clock import Clock, now_us
+from dayzero.load.client.reads import MORE_TO_COME, Read
 from dayzero.load.client.response import Response
-from dayzero.load.client.transport import MORE_TO_COME, Dialer, Read, Transport
+from dayzero.load.client.transport import Dialer, Transport
 
 UNANSWERED = "the server closed the connection without a reply"
 _LAST = b"\n\n\r\n0\r\n\r\n"  # the end of an event, of its chunk, and of the body
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
-_BYTES_PUT_OFF = 4_500  # for each stream: more saves little CPU time, and fragments the heap
+_BYTES_PUT_OFF = 6_000  # for each stream: more saves little CPU time, and makes the end of a reply slower
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
 
 
@@ -66,7 +67,7 @@ class Connection:
         self._grace: asyncio.TimerHandle | None = None
         self.response: Response | None = None
         self._answered = self._closed = self.streaming = False
-        self._idle_at_us = self.drained_us = self.room = 0
+        self._idle_at_us = self.room = 0
         self.put_off: list[Read] = []
 
     def exchange(self, message: bytes, response: Response) -> asyncio.Future[int]:
@@ -88,7 +89,7 @@ class Connection:
                 response.put_off.append(read)
                 self.room -= len(read[0])
                 if self.room <= 0:
-                    self.catch_up()
+                    self._parse_put_off()
                 return
             if read[0].endswith(_LAST):  # the next request comes first; Response.finish checks this one
                 response.put_off.append(read)
@@ -105,6 +106,11 @@ class Connection:
             self._follow(response, read[1])
 
     def catch_up(self) -> None:
+        """Parse all that was read so far."""
+        self.transport.deliver_held()
+        self._parse_put_off()
+
+    def _parse_put_off(self) -> None:
         if (response := self.response) and (response.put_off or response.head):
             response.catch_up()
             self._follow(response, now_us())
@@ -129,7 +135,7 @@ class Connection:
             self._grace = asyncio.get_running_loop().call_later(_GRACE_S, self._left_open)
 
     def lost(self, error: Exception | None) -> None:
-        self.catch_up()
+        self._parse_put_off()
         if self._pool.keeps_alive is None and self._idle_at_us and now_us() - self._idle_at_us < _AT_ONCE_US:
             self._pool.keeps_alive = False
         if self._answered and self.response and not self.response.framed and not error:

@@ -30,6 +30,7 @@ _CONNECT_S = 60
 _RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
 _FAILURES_IN_A_ROW = 32
 _SENDS_PER_TURN = 64
+_CATCH_UPS_PER_TURN = 8
 _MOST_AHEAD = 2048
 _SMALL_MESSAGE = 4096
 _LARGE_AHEAD = 64  # more than the longest burst of Mooncake's traces
@@ -368,9 +369,14 @@ class _Run:
             with suppress(OSError):  # the next write says so
                 self._writer.flush()
             now = self._client.clock.attentive_us()
-            for connection, reply in self._in_flight():
-                if now - reply.progress_us > min(1, idle / 4) * 1e6:
-                    connection.catch_up()
+            quiet_us = min(1, idle / 4) * 1e6
+            quiet = [
+                connection for connection, reply in self._in_flight() if now - reply.progress_us > quiet_us
+            ]
+            for count, connection in enumerate(quiet, 1):
+                connection.catch_up()
+                if not count % _CATCH_UPS_PER_TURN:
+                    await asyncio.sleep(0)  # the sockets must be read meanwhile
             stalled = [
                 connection for connection, reply in self._in_flight() if now - reply.progress_us > idle * 1e6
             ]

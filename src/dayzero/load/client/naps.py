@@ -24,6 +24,7 @@ class Naps:
 
     def count_request(self) -> None:
         self._requests += 1
+        self._woke_us = 0  # replies often end together, so the next read does not wait
 
     def count_reads(self, reads: int, gap_us: int) -> None:
         """`gap_us` is a sample: how long ago one of these streams was last read."""

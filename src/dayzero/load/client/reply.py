@@ -10,7 +10,7 @@ import msgspec
 
 from dayzero.load.client import sse
 from dayzero.load.client.plain_chunks import plain_texts
-from dayzero.load.client.transport import Read
+from dayzero.load.client.reads import Read
 from dayzero.load.speculation import ReplyDrafts
 from dayzero.records.timings import Request
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import httptools
 
+from dayzero.load.client.reads import Read
 from dayzero.load.client.reply import Reply
-from dayzero.load.client.transport import Read
 
 _BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
 _MAX_HEAD_BYTES = 1 << 20
