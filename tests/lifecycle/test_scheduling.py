@@ -146,3 +146,9 @@ def test_a_mistake_in_the_study_is_one_message_before_anything_runs(workbench):
     for output in bench.run("report", ok=False), bench.dayzero("run", "study.yaml", ok=False):
         assert "deployments.a.comand: unknown key; did you mean command?" in output
     assert not bench.results.exists()
+
+
+def test_snakemake_does_not_schedule_while_a_round_is_measured(workbench):
+    output = workbench(rounds=8).run("measure", "--verbose")
+    jobs = int(re.search(r"^total +(\d+)$", output, re.M)[1])
+    assert 8 <= output.count("Resources before job selection") <= jobs + 1

@@ -26,9 +26,22 @@ def console_handlers():
     return [handler for handler in logger.handlers if handler.name == "DefaultStreamHandler"]
 
 
+def remove_default_rate_limit():
+    """Remove Snakemake's default limit of 100 jobs a second, which no option can turn off.
+
+    With a limit, each job leaves behind a timer that runs the scheduler every second for the rest of the run.
+    After a hundred rounds of a large study, that takes half a core while a round is measured.
+    """
+    limiter = workflow.scheduler.job_rate_limiter
+    if limiter and (limiter.max_jobs, limiter.timespan) == (100, 1):
+        workflow.scheduler.job_rate_limiter = None
+
+
 def begin_run():
     with plain_errors():
         RUN.begin()
+    if not SLURM:
+        remove_default_rate_limit()
     if SLURM and slurm.lacks_accounting():
         workflow.executor_settings.status_command = "squeue"
     # On Slurm, only Snakemake knows the state of the allocations. An importing workflow owns its console.
