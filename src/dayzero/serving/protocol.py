@@ -1,12 +1,15 @@
 """The messages between a job and the supervisor: JSON lines on a socket that only their user can reach."""
 
 import hashlib
+import json
 import os
 import socket
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationInfo, field_validator
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.files import private_dir
@@ -29,6 +32,11 @@ def private_file(suffix: str) -> Path:
     return private_dir() / (hashlib.sha256(place).hexdigest()[:16] + suffix)
 
 
+@lru_cache(maxsize=1)
+def _study_in(text: str) -> Study:
+    return Study.model_validate_json(text)
+
+
 class Claim(BaseModel):
     """Asks for a deployment's server. The lease lasts until the connection closes."""
 
@@ -48,6 +56,16 @@ class Claim(BaseModel):
     """The variables and files of its command, as the run saw them. A held server may have had others."""
     hold: float | None = None
     """Keep the server beyond its owner, until it has been idle for this many seconds."""
+
+    @field_validator("study", mode="wrap")
+    @classmethod
+    def _check_study_once(
+        cls, study: object, check: Callable[[object], Study], info: ValidationInfo
+    ) -> Study:
+        """Each round of a run sends the same study, and checking a large one takes 50 ms."""
+        if isinstance(study, Study):
+            return study
+        return _study_in(json.dumps(study)) if info.mode == "json" else check(study)
 
 
 class Request(BaseModel):
