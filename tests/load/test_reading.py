@@ -88,6 +88,28 @@ def test_the_client_does_not_nap_right_after_a_request():
     assert naps.length_us(20_200) == 900
 
 
+@pytest.mark.parametrize(
+    ("replies", "end_us", "naps_on"), [(256, 30_000, False), (256, 50_000, True), (8, 30_000, True)]
+)
+def test_the_client_does_not_nap_when_many_replies_are_about_to_end(replies, end_us, naps_on):
+    naps = Naps()
+    naps.allowed = True
+    naps.expected_ends_us = dict.fromkeys(range(replies), end_us)
+    naps.count_reads(1000, 10_000)
+    naps.length_us(20_000)
+    assert bool(naps.length_us(20_100)) == naps_on
+
+
+def test_a_reply_is_expected_to_keep_its_pace_to_its_limit():
+    token = event(choices=[{"text": "a"}])
+    reply = Reply(128)
+    reply.status = 200
+    reply.feed((token, 50_000, 50_000, True))
+    assert reply.expected_end_us() is None
+    reply.feed((token, 60_000, 60_000, True))
+    assert reply.expected_end_us() == 1_320_000
+
+
 def test_chunks_that_piled_up_get_the_middle_of_their_span_but_not_the_first_or_the_last():
     token = event(choices=[{"text": "a"}])
     last = event(choices=[{"text": "a", "finish_reason": "length"}])

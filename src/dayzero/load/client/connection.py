@@ -127,6 +127,8 @@ class Connection:
             room = _BYTES_PUT_OFF if self.streaming else random.randint(1, _BYTES_PUT_OFF)
             self.streaming = reply.has_begun
             self.room = room if self.streaming and response.chunked else 0
+            if end_us := reply.expected_end_us():
+                self._pool.dialer.naps.expected_ends_us[self] = end_us
         elif (
             reply.error or not (response.framed and response.keep_alive) or self._pool.ends_responses is False
         ):
@@ -151,6 +153,7 @@ class Connection:
     def close(self) -> None:
         self._closed = True
         self._pool.idle.pop(self, None)
+        self._pool.dialer.naps.expected_ends_us.pop(self, None)
         if hasattr(self, "transport"):
             self.transport.abort()
 
@@ -164,6 +167,7 @@ class Connection:
         if self._ended and not self._ended.done():
             self._ended.set_result(moment_us)
         self.response = self._ended = self._grace = None
+        self._pool.dialer.naps.expected_ends_us.pop(self, None)
         self.streaming, self.room, self.put_off = False, 0, []
         if reuse and self._pool.keeps_alive is not False:
             self._idle_at_us = now_us()

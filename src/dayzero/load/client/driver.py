@@ -10,9 +10,10 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import uvloop
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dayzero.engines.endpoint import Endpoint
@@ -72,7 +73,7 @@ class SessionRules:
     keeps_replies: bool = False
 
 
-class _Message(NamedTuple):
+class _Message(Struct):
     """A request as it is sent, and what will read its reply."""
 
     data: bytes
@@ -81,7 +82,7 @@ class _Message(NamedTuple):
     expected: Expected
 
 
-class _Times(NamedTuple):
+class _Times(Struct, frozen=True):
     """Of one request, on the client's clock."""
 
     ready_us: int
@@ -247,7 +248,8 @@ class _Run:
         message = self._first_message(session)
         free_us, times = await self._send(message, ready_us, due_us)
         reply = message.response.reply
-        self._backlog.add(partial(self._settle, session, message._replace(data=b""), times))
+        message.data = b""  # it may be large, and the backlog keeps the message
+        self._backlog.add(partial(self._settle, session, message, times))
         if reply.error or not reply.has_begun:  # it may be the failure at which to give up
             self._backlog.finish()
         return free_us
@@ -303,13 +305,13 @@ class _Run:
         return free_us, _Times(ready_us, due_us, sent_us, resent)
 
     def _timing(self, index: int, message: _Message, times: _Times) -> Request:
-        ready_us, due_us, sent_us, resent = times
+        due_us, sent_us = times.due_us, times.sent_us
         message.response.finish()
         start_us = sent_us if due_us is None or self._schedule is None else due_us
         timing = message.response.reply.timing(index, start_us, self._origin_us)
-        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - ready_us)
+        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - times.ready_us)
         timing.due_us = None if due_us is None else due_us - self._origin_us
-        timing.kind, timing.expected, timing.resent = message.kind, message.expected, resent
+        timing.kind, timing.expected, timing.resent = message.kind, message.expected, times.resent
         return timing
 
     def _write_unsent(self, session: int, sent: int, at_us: int, error: str, status: int = 0) -> None:

@@ -19,6 +19,8 @@ class Naps:
     def __init__(self) -> None:
         self.allowed = False
         """Never in an open loop, where a late request would count as latency."""
+        self.expected_ends_us: dict[object, int] = {}
+        """For each streaming connection, when its reply should end."""
         self._nap_us = self._window_us = self._woke_us = 0
         self._reads = self._requests = self._hurried_reads = self._gaps_us = 0
 
@@ -38,8 +40,8 @@ class Naps:
         if (elapsed_us := now_us - self._window_us) >= _WINDOW_US:
             pays = (
                 self._reads * _WINDOW_US >= _FEWEST_READS * elapsed_us
-                and self._reads >= _FEWEST_READS_PER_REQUEST * self._requests
                 and self._hurried_reads <= _MOST_HURRIED * self._reads
+                and self._reads >= _FEWEST_READS_PER_REQUEST * max(self._requests, self._ending(now_us))
             )
             self._nap_us = min(self._gaps_us // self._reads // _NAPS_PER_GAP, _LONGEST_NAP_US) if pays else 0
             self._window_us = now_us
@@ -47,3 +49,7 @@ class Naps:
         length_us = max(0, self._woke_us + self._nap_us - now_us) if self.allowed and self._nap_us else 0
         self._woke_us = now_us + length_us
         return length_us
+
+    def _ending(self, now_us: int) -> int:
+        """How many replies should end within the window that begins now."""
+        return sum([end_us < now_us + _WINDOW_US for end_us in self.expected_ends_us.values()])

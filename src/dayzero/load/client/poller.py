@@ -111,7 +111,8 @@ class Poller:
     def _read(self, ready: list[tuple[int, int]], since_us: int) -> None:
         for descriptor, read, error in self._reader.read(ready, since_us, self._clock.epoch_us):
             sock, receiver = self._watched[descriptor]
-            self.deliver_held(descriptor)
+            if receiver.streaming:
+                self.deliver_held(descriptor)
             if not read[0]:
                 receiver.lost(OSError(error, os.strerror(error)) if error else None)
                 continue

@@ -275,6 +275,12 @@ class Reply:
     def has_begun(self) -> bool:
         return len(self._empty) < len(self._times)
 
+    def expected_end_us(self) -> int | None:
+        """When it will reach its limit of tokens, if each chunk is a token and they keep their pace."""
+        if (chunks := len(self._times)) < 2:
+            return None
+        return self._times[0] + (self._times[-1] - self._times[0]) * (self._max_tokens - 1) // (chunks - 1)
+
     def fault(self) -> str:
         """What was wrong with it, once it has ended."""
         if self.status not in (0, 200):
