@@ -21,6 +21,7 @@ from dayzero.load.client.backlog import Backlog
 from dayzero.load.client.batch import Batch
 from dayzero.load.client.clock import Clock, now_us, sleep_until
 from dayzero.load.client.connection import UNANSWERED, Connection, Pool
+from dayzero.load.client.messages import Message, Messages
 from dayzero.load.client.reply import Reply
 from dayzero.load.client.response import Response
 from dayzero.records.streams import is_without_text
@@ -32,11 +33,6 @@ _RACE_US = 1_000_000  # a server that closes later than this had taken the reque
 _FAILURES_IN_A_ROW = 32
 _SENDS_PER_TURN = 64
 _CATCH_UPS_PER_TURN = 8
-_MOST_AHEAD = 2048
-_SMALL_MESSAGE = 4096
-_LARGE_AHEAD = 64  # more than the longest burst of Mooncake's traces
-_TIME_TO_BUILD_US = 500
-_NO_LIMIT = 1 << 20  # stands for the output tokens of a request that has no limit
 _SPARE_FILES = 32
 _ERROR_LENGTH = 400
 
@@ -71,15 +67,6 @@ class SessionRules:
     think_us: int = 0
     """From the end of a reply to the next turn."""
     keeps_replies: bool = False
-
-
-class _Message(Struct):
-    """A request as it is sent, and what will read its reply."""
-
-    data: bytes
-    response: Response
-    kind: str
-    expected: Expected
 
 
 class _Times(Struct, frozen=True):
@@ -148,20 +135,18 @@ class _Run:
         self._unsent: Iterator[int] = iter(range(batch.sessions))
         self._busy: set[Connection] = set()
         self._backlog = Backlog(self._concurrency)
-        # While idle, build up to 2 × concurrency small requests in advance.
-        self._ahead = min(2 * self._concurrency, _MOST_AHEAD)
-        self._ready: dict[int, _Message] = {}
-        """The first requests of sessions, by session."""
-        self._latest = self._built = -1
+        keeps_replies = bool(sessions and sessions.keeps_replies)
+        self._messages = Messages(
+            batch, client.endpoint, client.pool, self._concurrency, keeps_replies=keeps_replies
+        )
         self._outcome = BatchOutcome()
         self._arrivals: asyncio.Task[None] | None = None
         self._origin_us = self._last_success_us = self._failures_in_a_row = 0
 
     async def run(self) -> BatchOutcome:
-        for session in range(self._ahead):
-            self._build_if_small(session)
+        self._messages.build_before_start()
         if self._schedule is not None:
-            await self._build_while_waiting(0, None)
+            await self._messages.build_while_waiting(0, None)
         await asyncio.sleep(0.01)  # to notice the connections that were closed since the last batch
         self._client.clock.start()
         self._client.pool.dialer.naps.allowed = self._schedule is None
@@ -205,47 +190,14 @@ class _Run:
 
         for session, offset in enumerate(schedule):
             due_us = self._origin_us + offset
-            await self._build_while_waiting(session, due_us)
+            await self._messages.build_while_waiting(session, due_us)
             await sleep_until(due_us)
             free_us = await slots.get() if session >= self._concurrency else 0
             spawn(send(next(self._unsent), max(due_us, free_us), due_us))
 
-    async def _build_while_waiting(self, session: int, due_us: int | None) -> None:
-        """Build the next requests of a schedule, whatever their size, so that a burst leaves on time."""
-        self._built = max(self._built, session - 1)
-        while self._built + 1 < min(session + _LARGE_AHEAD, self._batch.sessions):
-            if self._built + 1 not in self._ready:
-                if due_us is not None and due_us - now_us() < _TIME_TO_BUILD_US:
-                    return
-                await asyncio.sleep(0)  # the request before goes first
-                self._ready[self._built + 1] = self._message(self._batch.requests_of(self._built + 1)[0])
-            self._built += 1
-
-    def _build_if_small(self, session: int) -> None:
-        if self._latest < session < self._batch.sessions and session not in self._ready:
-            index = self._batch.requests_of(session)[0]
-            if self._batch.size(index) <= _SMALL_MESSAGE:
-                self._ready[session] = self._message(index)
-
-    def _message(self, index: int, replies: Sequence[str] = ()) -> _Message:
-        request, client = self._batch.request(index), self._client
-        expected, judged = request.expected, index in self._batch.judges
-        reply = Reply(
-            expected.output_tokens or _NO_LIMIT,
-            keep_answer=judged or bool(self._rules and self._rules.keeps_replies),
-            may_be_empty=request.is_messages and expected.ends_by_itself,
-        )
-        route, body = self._batch.route_and_body(request, replies)
-        data = client.pool.message(client.endpoint.path(route), body)
-        return _Message(data, Response(reply), request.kind, expected)
-
-    def _first_message(self, session: int) -> _Message:
-        self._latest = session
-        return self._ready.pop(session, None) or self._message(self._batch.requests_of(session)[0])
-
     async def _single(self, session: int, ready_us: int, due_us: int | None) -> int:
         """Send a session of one request, and record it once idle. Returns when its slot came free."""
-        message = self._first_message(session)
+        message = self._messages.take_first(session)
         free_us, times = await self._send(message, ready_us, due_us)
         reply = message.response.reply
         message.data = b""  # it may be large, and the backlog keeps the message
@@ -254,8 +206,8 @@ class _Run:
             self._backlog.finish()
         return free_us
 
-    def _settle(self, index: int, message: _Message, times: _Times) -> None:
-        self._build_if_small(index + self._ahead)
+    def _settle(self, index: int, message: Message, times: _Times) -> None:
+        self._messages.build_in_place_of(index)
         timing, answer = self._timing(index, message, times), message.response.reply.answer
         self._note(timing)
         if answer is not None and not timing.error:
@@ -264,7 +216,7 @@ class _Run:
     async def _turns(self, session: int, ready_us: int, due_us: int | None) -> int:
         """Send the turns of a session, up to its first failure. Returns when its slot came free."""
         assert self._rules
-        indexes, message = self._batch.requests_of(session), self._first_message(session)
+        indexes, message = self._batch.requests_of(session), self._messages.take_first(session)
         replies: list[str] = []
         before: Request | None = None
         for turn, index in enumerate(indexes, 1):
@@ -280,7 +232,7 @@ class _Run:
                 self._write_unsent(session, turn, timing.end_us, SESSION_ENDED, timing.status)
                 break
             replies.append("".join(message.response.reply.answer or ()))
-            before, message = timing, self._message(index + 1, replies)
+            before, message = timing, self._messages.build(index + 1, replies)
             ready_us = due_us = free_us + self._rules.think_us
             if not self._outcome.given_up:
                 await sleep_until(due_us)
@@ -289,7 +241,7 @@ class _Run:
                 break
         return free_us
 
-    async def _send(self, message: _Message, ready_us: int, due_us: int | None) -> tuple[int, _Times]:
+    async def _send(self, message: Message, ready_us: int, due_us: int | None) -> tuple[int, _Times]:
         """Returns the time at which its reply ended, and the times before."""
         response, reply = message.response, message.response.reply
         connection, resent = self._client.pool.take(), False
@@ -304,7 +256,7 @@ class _Run:
             free_us = await self._exchange(connection, message.data, response) if connection else now_us()
         return free_us, _Times(ready_us, due_us, sent_us, resent)
 
-    def _timing(self, index: int, message: _Message, times: _Times) -> Request:
+    def _timing(self, index: int, message: Message, times: _Times) -> Request:
         due_us, sent_us = times.due_us, times.sent_us
         message.response.finish()
         start_us = sent_us if due_us is None or self._schedule is None else due_us
