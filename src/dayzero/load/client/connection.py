@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from urllib.parse import quote, urlsplit
 
 from dayzero.engines.endpoint import Endpoint
@@ -16,6 +17,9 @@ _LAST = b"\n\n\r\n0\r\n\r\n"  # the end of an event, of its chunk, and of the bo
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
 _BYTES_PUT_OFF = 6_000  # for each stream: more saves little CPU time, and makes the end of a reply slower
 _GRACE_S = 0.25  # from [DONE] to the end of the response, without which the connection cannot be used again
+
+NextRequest = Callable[[int], tuple[bytes, Response] | None]
+"""Is given the time at which a reply ended. Returns a message to send at once with its response, or None."""
 
 
 class Pool:
@@ -64,21 +68,32 @@ class Connection:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._ended: asyncio.Future[int] | None = None
+        self._next_request: NextRequest | None = None
         self._grace: asyncio.TimerHandle | None = None
         self.response: Response | None = None
         self._answered = self._closed = self.streaming = False
         self._idle_at_us = self.room = 0
         self.put_off: list[Read] = []
 
-    def exchange(self, message: bytes, response: Response) -> asyncio.Future[int]:
-        """Send a request. The result is the time at which its reply ended, well or badly."""
-        self.response, self._answered, self.put_off = response, False, response.put_off
+    def exchange(
+        self, message: bytes, response: Response, next_request: NextRequest | None = None
+    ) -> asyncio.Future[int]:
+        """Send a request. The result is the time at which its reply ended, well or badly.
+
+        While the connection can be used again, each request that `next_request` gives is sent as the reply
+        before it ends, which is sooner than a task could wake. The result is then that of the last.
+        """
         self._ended = ended = asyncio.get_running_loop().create_future()
+        self._next_request = next_request
+        self._send(message, response)
+        return ended
+
+    def _send(self, message: bytes, response: Response) -> None:
+        self.response, self._answered, self.put_off = response, False, response.put_off
         if self._closed:
             self.lost(None)
         else:
             self.transport.write(message)
-        return ended
 
     def received(self, read: Read) -> None:
         if (response := self.response) is None:  # such as a 408 on an idle connection
@@ -164,13 +179,25 @@ class Connection:
     def _end(self, moment_us: int, *, reuse: bool) -> None:
         if self._grace:
             self._grace.cancel()
-        if self._ended and not self._ended.done():
-            self._ended.set_result(moment_us)
-        self.response = self._ended = self._grace = None
+        self.response = self._grace = None
         self._pool.dialer.naps.expected_ends_us.pop(self, None)
         self.streaming, self.room, self.put_off = False, 0, []
+        if self._ended and not self._ended.done():
+            try:
+                if reuse and self._pool.keeps_alive and self._send_next(moment_us):
+                    return
+                self._ended.set_result(moment_us)
+            except Exception as error:  # such as a full disk, which the waiting task must see
+                self._ended.set_exception(error)
+        self._ended = self._next_request = None
         if reuse and self._pool.keeps_alive is not False:
             self._idle_at_us = now_us()
             self._pool.idle[self] = None
         else:
             self.close()
+
+    def _send_next(self, moment_us: int) -> bool:
+        following = self._next_request(moment_us) if self._next_request else None
+        if following:
+            self._send(*following)
+        return following is not None

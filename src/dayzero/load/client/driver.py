@@ -2,9 +2,7 @@
 
 import asyncio
 import gc
-import os
 import resource
-import ssl
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
@@ -13,23 +11,20 @@ from functools import partial
 from typing import Any
 
 import uvloop
-from msgspec import Struct
 from msgspec.structs import replace
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.load.client.backlog import Backlog
 from dayzero.load.client.batch import Batch
 from dayzero.load.client.clock import Clock, now_us, sleep_until
-from dayzero.load.client.connection import UNANSWERED, Connection, Pool
-from dayzero.load.client.messages import Message, Messages
-from dayzero.load.client.reply import Reply
-from dayzero.load.client.response import Response
+from dayzero.load.client.connection import Pool
+from dayzero.load.client.messages import Messages
+from dayzero.load.client.sender import Sender, Sending
 from dayzero.records.streams import is_without_text
 from dayzero.records.timings import NOT_SENT, SESSION_ENDED, Expected, Request, Writer
 from dayzero.redaction import mask_values
 
 _CONNECT_S = 60
-_RACE_US = 1_000_000  # a server that closes later than this had taken the request, and dropped it
 _FAILURES_IN_A_ROW = 32
 _SENDS_PER_TURN = 64
 _CATCH_UPS_PER_TURN = 8
@@ -67,16 +62,6 @@ class SessionRules:
     think_us: int = 0
     """From the end of a reply to the next turn."""
     keeps_replies: bool = False
-
-
-class _Times(Struct, frozen=True):
-    """Of one request, on the client's clock."""
-
-    ready_us: int
-    """When its time had come and a slot was free."""
-    due_us: int | None
-    sent_us: int
-    resent: bool
 
 
 class Client:
@@ -133,7 +118,12 @@ class _Run:
         self._client, self._batch, self._writer = client, batch, writer
         self._concurrency, self._schedule = concurrency or batch.sessions, schedule
         self._unsent: Iterator[int] = iter(range(batch.sessions))
-        self._busy: set[Connection] = set()
+        self._sender = Sender(
+            client.pool,
+            client.endpoint.url,
+            min(client.idle_timeout, _CONNECT_S),
+            on_unreachable=partial(self._give_up, "the server could not be reached"),
+        )
         self._backlog = Backlog(self._concurrency)
         keeps_replies = bool(sessions and sessions.keeps_replies)
         self._messages = Messages(
@@ -197,21 +187,32 @@ class _Run:
 
     async def _single(self, session: int, ready_us: int, due_us: int | None) -> int:
         """Send a session of one request, and record it once idle. Returns when its slot came free."""
-        message = self._messages.take_first(session)
-        free_us, times = await self._send(message, ready_us, due_us)
-        reply = message.response.reply
-        message.data = b""  # it may be large, and the backlog keeps the message
-        self._backlog.add(partial(self._settle, session, message, times))
-        if reply.error or not reply.has_begun:  # it may be the failure at which to give up
+        request = Sending(session, self._messages.take_first(session), ready_us, due_us)
+        last = await self._sender.send(request, self._successor_of if self._schedule is None else None)
+        self._record_later(last)
+        if _may_have_failed(last):  # it may be the failure at which to give up
             self._backlog.finish()
-        return free_us
+        return last.free_us
 
-    def _settle(self, index: int, message: Message, times: _Times) -> None:
-        self._messages.build_in_place_of(index)
-        timing, answer = self._timing(index, message, times), message.response.reply.answer
+    def _successor_of(self, ended: Sending) -> Sending | None:
+        """In a closed loop of single requests, take the next one for the slot that has come free."""
+        if _may_have_failed(ended) or self._outcome.given_up:
+            return None
+        if (session := next(self._unsent, None)) is None:
+            return None
+        self._record_later(ended)
+        return Sending(session, self._messages.take_first(session), ended.free_us, None)
+
+    def _record_later(self, request: Sending) -> None:
+        request.message.data = b""  # it may be large, and the backlog keeps the message
+        self._backlog.add(partial(self._record, request))
+
+    def _record(self, request: Sending) -> None:
+        self._messages.build_in_place_of(request.index)
+        timing, answer = self._timing(request), request.message.response.reply.answer
         self._note(timing)
         if answer is not None and not timing.error:
-            self._outcome.answers[index] = "".join(answer)
+            self._outcome.answers[request.index] = "".join(answer)
 
     async def _turns(self, session: int, ready_us: int, due_us: int | None) -> int:
         """Send the turns of a session, up to its first failure. Returns when its slot came free."""
@@ -220,8 +221,8 @@ class _Run:
         replies: list[str] = []
         before: Request | None = None
         for turn, index in enumerate(indexes, 1):
-            free_us, times = await self._send(message, ready_us, due_us)
-            timing = self._timing(index, message, times)
+            request = await self._sender.send(Sending(index, message, ready_us, due_us))
+            free_us, timing = request.free_us, self._timing(request)
             timing.session, timing.turn = session, turn
             if before and message.expected.cached_tokens is None:
                 timing.expected = _with_hits_after(before, message.expected, self._rules)
@@ -241,29 +242,14 @@ class _Run:
                 break
         return free_us
 
-    async def _send(self, message: Message, ready_us: int, due_us: int | None) -> tuple[int, _Times]:
-        """Returns the time at which its reply ended, and the times before."""
-        response, reply = message.response, message.response.reply
-        connection, resent = self._client.pool.take(), False
-        reply.end_us = reply.progress_us = sent_us = now_us()
-        if connection:
-            free_us = await self._exchange(connection, message.data, response)
-            # The keep-alive race: the server closed an idle connection as the request was on its way.
-            resent = reply.error == UNANSWERED and free_us - sent_us < _RACE_US
-        if resent or not connection:
-            reply.error = ""
-            connection = await self._connect(reply)
-            free_us = await self._exchange(connection, message.data, response) if connection else now_us()
-        return free_us, _Times(ready_us, due_us, sent_us, resent)
-
-    def _timing(self, index: int, message: Message, times: _Times) -> Request:
-        due_us, sent_us = times.due_us, times.sent_us
+    def _timing(self, request: Sending) -> Request:
+        message, due_us, sent_us = request.message, request.due_us, request.sent_us
         message.response.finish()
         start_us = sent_us if due_us is None or self._schedule is None else due_us
-        timing = message.response.reply.timing(index, start_us, self._origin_us)
-        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - times.ready_us)
+        timing = message.response.reply.timing(request.index, start_us, self._origin_us)
+        timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - request.ready_us)
         timing.due_us = None if due_us is None else due_us - self._origin_us
-        timing.kind, timing.expected, timing.resent = message.kind, message.expected, times.resent
+        timing.kind, timing.expected, timing.resent = message.kind, message.expected, request.resent
         return timing
 
     def _write_unsent(self, session: int, sent: int, at_us: int, error: str, status: int = 0) -> None:
@@ -273,28 +259,6 @@ class _Run:
             unsent = Request(index, at_us, at_us, kind=planned.kind, error=error, status=status, turn=turn)
             unsent.session, unsent.expected = session if self._rules else None, planned.expected
             self._writer.add(unsent)
-
-    async def _exchange(self, connection: Connection, message: bytes, response: Response) -> int:
-        self._busy.add(connection)
-        try:
-            return await connection.exchange(message, response)
-        except asyncio.CancelledError:
-            connection.close()
-            raise
-        finally:
-            # By now it may be serving another request.
-            if connection.response in (None, response):
-                self._busy.discard(connection)
-
-    async def _connect(self, reply: Reply) -> Connection | None:
-        try:
-            async with asyncio.timeout(min(self._client.idle_timeout, _CONNECT_S)):
-                return await self._client.pool.open()
-        except (OSError, UnicodeError) as error:
-            reply.error = f"cannot connect to {self._client.endpoint.url}: {_reason(error)}"
-            reply.end_us = now_us()
-            self._give_up("the server could not be reached")
-            return None
 
     def _note(self, timing: Request) -> None:
         if timing.error or is_without_text(timing):
@@ -325,14 +289,18 @@ class _Run:
             now = self._client.clock.attentive_us()
             quiet_us = min(1, idle / 4) * 1e6
             quiet = [
-                connection for connection, reply in self._in_flight() if now - reply.progress_us > quiet_us
+                connection
+                for connection, reply in self._sender.in_flight()
+                if now - reply.progress_us > quiet_us
             ]
             for count, connection in enumerate(quiet, 1):
                 connection.catch_up()
                 if not count % _CATCH_UPS_PER_TURN:
                     await asyncio.sleep(0)  # the sockets must be read meanwhile
             stalled = [
-                connection for connection, reply in self._in_flight() if now - reply.progress_us > idle * 1e6
+                connection
+                for connection, reply in self._sender.in_flight()
+                if now - reply.progress_us > idle * 1e6
             ]
             # One stalled stream is one failure. If nothing else moves, the rest would only wait too.
             if stalled and now - self._last_output_us() > idle * 1e6 / 2:
@@ -340,11 +308,8 @@ class _Run:
             for connection in stalled:
                 connection.fail(f"stalled: no output within the idle timeout of {idle:g} s")
 
-    def _in_flight(self) -> list[tuple[Connection, Reply]]:
-        return [(connection, connection.response.reply) for connection in self._busy if connection.response]
-
     def _last_output_us(self) -> int:
-        streaming = (reply.progress_us for _, reply in self._in_flight() if reply.has_begun)
+        streaming = (reply.progress_us for _, reply in self._sender.in_flight() if reply.has_begun)
         return max([self._last_success_us, *streaming])
 
 
@@ -357,7 +322,6 @@ def _with_hits_after(before: Request, expected: Expected, rules: SessionRules) -
     return replace(expected, cached_tokens=prompt, cached_tolerance=reply)
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and (error.errno or 0) > 0:
-        return os.strerror(error.errno or 0)
-    return str(error) or "no answer in time"
+def _may_have_failed(request: Sending) -> bool:
+    reply = request.message.response.reply
+    return bool(reply.error) or not reply.has_begun
