@@ -12,6 +12,7 @@ import time
 import pytest
 from load.scripted_stream import case_of
 
+from dayzero.cli.plan import plan
 from dayzero.load.client import poller
 from dayzero.load.client.clock import Clock, now_us
 from dayzero.load.client.reads import BUFFER_BYTES, MORE_TO_COME, PythonReader, new_reader
@@ -85,6 +86,25 @@ def test_the_client_uses_the_compiled_reader_and_works_without_it(monkeypatch):
     assert type(new_reader()) is type(compiled_reader())
     monkeypatch.setitem(sys.modules, "dayzero.load.client.compiled_reads", None)
     assert isinstance(new_reader(), PythonReader)
+
+
+@pytest.mark.parametrize(
+    ("is_compiled", "streams", "is_warned"), [(False, 256, True), (False, 8, False), (True, 256, False)]
+)
+def test_a_plan_warns_when_many_streams_lack_the_compiled_reader(
+    tmp_path, monkeypatch, capsys, is_compiled, streams, is_warned
+):
+    monkeypatch.chdir(tmp_path)
+    if not is_compiled:
+        monkeypatch.setitem(sys.modules, "dayzero.load.client.compiled_reads", None)
+    study = tmp_path / "study.yaml"
+    study.write_text(
+        "study: many\n"
+        f"cases: {{short: {{input_tokens: 16, output_tokens: 4, requests: {{{streams}: 512}}}}}}\n"
+        "deployments: {server: {engine: vllm, url: 'http://127.0.0.1:8000'}}\n"
+    )
+    plan(study)
+    assert ("compiled reader" in capsys.readouterr().out) == is_warned
 
 
 def test_a_read_has_the_time_of_its_arrival_and_not_that_of_the_reading(connect):
