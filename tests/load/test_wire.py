@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from load.scripted_stream import DONE, HEAD, case_of, chunked, event, only
 
+from dayzero.load.client.connection import Connection
 from dayzero.records.timings import read_requests
 
 CAPTURES = Path(__file__).with_name("captures")
@@ -263,6 +264,15 @@ def test_an_engine_that_fails_everything_is_given_up_on(serve, run):
     server = serve(lambda call: call.reply(500, "dead") if call.number else call.answer())
     assert "32 requests in a row failed" in run(server, case_of(requests={1: 500})).problems[-1]
     assert len(server.calls) == 33
+
+
+def test_a_fault_of_the_client_is_raised_and_not_blamed_on_the_server(serve, run, monkeypatch):
+    def run_out_of_memory(connection, read):
+        raise MemoryError
+
+    monkeypatch.setattr(Connection, "received", run_out_of_memory)
+    with pytest.raises(MemoryError):
+        run(serve(), idle_timeout=20)
 
 
 def test_nothing_listens(serve, run):

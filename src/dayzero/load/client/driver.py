@@ -18,6 +18,7 @@ from dayzero.load.client.backlog import Backlog
 from dayzero.load.client.batch import Batch
 from dayzero.load.client.clock import Clock, now_us, sleep_until
 from dayzero.load.client.connection import Pool
+from dayzero.load.client.faults import raising_faults_of_callbacks
 from dayzero.load.client.messages import Messages
 from dayzero.load.client.sender import Sender, Sending
 from dayzero.records.streams import is_without_text
@@ -91,7 +92,8 @@ class Client:
         gc.set_threshold(100_000)
         gc.freeze()
         try:
-            return self._runner.run(_Run(self, batch, writer, concurrency, schedule, stop, sessions).run())
+            run = _Run(self, batch, writer, concurrency, schedule, stop, sessions)
+            return self._runner.run(raising_faults_of_callbacks(run.run()))
         finally:
             gc.unfreeze()
             gc.set_threshold(*thresholds)
