@@ -187,7 +187,7 @@ class Connection:
                 if reuse and self._pool.keeps_alive and self._send_next(moment_us):
                     return
                 self._ended.set_result(moment_us)
-            except Exception as error:  # such as a full disk, which the waiting task must see
+            except Exception as error:  # such as a full disk; over TLS, a raised error would be lost
                 self._ended.set_exception(error)
         self._ended = self._next_request = None
         if reuse and self._pool.keeps_alive is not False:

@@ -1,6 +1,7 @@
 """Ends a batch when one of the client's own callbacks raises an error.
 
 The event loop would only log it. The requests would then wait for the idle timeout, and blame the server.
+This does not cover reading over TLS: there, the loop closes the connection, and its request fails.
 """
 
 import asyncio
