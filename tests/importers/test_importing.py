@@ -257,6 +257,24 @@ def test_rounds_of_random_lengths_share_a_case(import_files, results):
     assert rounds_by_case(results) == {"vllm/in1000-out3-c2": 2}
 
 
+@pytest.mark.parametrize(
+    "load",
+    [
+        {"api": "chat"},
+        {"api": "embeddings"},
+        {"arrivals": "constant"},
+        {"arrivals": "fixed_schedule"},
+        {"total_output_tokens": 13},
+    ],
+    ids=str,
+)
+def test_repeats_of_any_load_share_a_case_of_their_own(import_files, results, load):
+    runs = [RUN | load | {"mean_ttft_ms": value} for value in (200, 100, 900)]
+    import_files(*runs[:2])
+    assert import_files(*runs, RUN).known == 2
+    assert list(rounds_by_case(results).values()) == [3, 1]
+
+
 def test_equal_lines_without_round_numbers_are_separate_rounds(import_files, results):
     text = "engine,case,concurrency,output_throughput\nvllm,a,1,10\nvllm,a,1,10\nvllm,a,1,40\nvllm,a,2,7\n"
     import_files(text)

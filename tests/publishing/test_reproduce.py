@@ -12,6 +12,7 @@ import pytest
 import typer
 import yaml
 from analysis import synthetic_records as made_up
+from provenance.scripted_hub import write_folder
 from typer.testing import CliRunner
 from workbench import ENGINE, Workbench
 
@@ -20,10 +21,12 @@ from dayzero.errors import DayzeroError
 from dayzero.pipeline.manifest import store_manifest
 from dayzero.provenance import lock as locks
 from dayzero.provenance.conda_file import read_conda_file
+from dayzero.provenance.prepare import prepare
 from dayzero.publishing import publish as publishing
 from dayzero.records.inputs import stored_inputs
 from dayzero.records.layout import ResultsDir
 from dayzero.records.provenance import HashedFile
+from dayzero.records.starts import StartRecord
 from dayzero.reproducing.findings import compare_with_original, reproduction_text
 from dayzero.study.command import parse_command
 from dayzero.study.reader import read_study
@@ -167,6 +170,36 @@ def test_the_study_runs_with_the_users_values_on_what_was_locked(original, repro
         assert list(ours.values()) == list(theirs.values())
     assert container.image == "my.registry/vllm:0.30"
     assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "path", ["zq-weights", "./zq-weights/", "zq-weights/zq.gguf", "{}/zq-weights/zq.gguf"]
+)
+@pytest.mark.parametrize("is_same", [True, False])
+def test_local_weights_get_a_warning_only_if_they_may_differ(reproduce, tmp_path, monkeypatch, path, is_same):
+    monkeypatch.setenv("DAYZERO_CACHE", str(tmp_path / "cache"))
+    author = write_folder(tmp_path / "author", {"zq-weights/zq.gguf": b"GGUF1"})
+    deployments = {"a": {"engine": "llama.cpp", "command": "llama-server -m $MODEL --port $PORT"}}
+    data = {"model": {"path": path.format(author)}, "deployments": deployments, "report": {}}
+    text = yaml.safe_dump(yaml.safe_load(STUDY) | data)
+    with contextlib.chdir(write_folder(author, {"study.yaml": text.encode()})):
+        study, results = read_study(Path("study.yaml")), ResultsDir.of("demo")
+        record = prepare(study, study.deployments["a"], print).record
+        store_manifest(study, text, [])
+        key = results.manifest().deployments[0].server_key
+        start = StartRecord(id="s1", key=key, began_at=1, provenance=record)
+        start.write(results.start_dir("a", "s1") / "start.json")
+        site = publish_without_report(results, tmp_path / "site")
+
+    is_file = path.endswith(".gguf")
+    name = "mine.gguf" if is_file else "zq.gguf"
+    mine = write_folder(tmp_path / "mine", {name: b"GGUF1" if is_same else b"GGUF2"})
+    result = reproduce(answers=f"y\n{mine / name if is_file else mine}\n", site=site)
+    again = read_study(reproduce.runs[0] / "study.yaml")
+    assert ("may differ" in result.stderr) == (is_file and not is_same)
+    if not is_file and not is_same:  # the site's lock has a folder's files, so the run refuses others
+        with pytest.raises(DayzeroError, match="the lock names"):
+            prepare(again, again.deployments["a"], print)
 
 
 def test_each_withheld_value_is_asked_for(reproduce):

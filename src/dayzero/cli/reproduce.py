@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -36,7 +37,6 @@ def reproduce(
     """Run a published study again, and say which of its findings held. Exits with 1 if any did not."""
     # Imported here, so that `dayzero reproduce --help` does not wait for pandas.
     from dayzero.reproducing.findings import compare_with_original, reproduction_text
-    from dayzero.reproducing.preview import preview
     from dayzero.reproducing.published import STUDY_FILE, PublishedStudy
 
     published = PublishedStudy(site, author_files)
@@ -47,9 +47,9 @@ def reproduce(
     if resuming:
         typer.echo(f"Going on with {folder / STUDY_FILE}, as it stands there.\n")
     study = read_study(folder / STUDY_FILE) if resuming else published.study
-    typer.echo(preview(published, study))
-    wanted = {} if resuming else published.withheld_values()
-    given = {} if resuming else _given_values(values or [], wanted, can_ask=not yes or sys.stdin.isatty())
+    typer.echo(published.preview(study))
+    wanted = published.withheld_values()
+    given = {} if resuming else _given_values(values or [], wanted)
     try:
         if not yes:
             question = f"These are a stranger's commands, and will run as you in {folder}. Run them?"
@@ -57,8 +57,9 @@ def reproduce(
     except typer.Abort:
         raise DayzeroError("nothing was run; a script can agree with --yes") from None
     if not resuming:
-        study = published.prepare(folder, given | _ask_values(wanted, given))
-    for name in published.unlocked(study):
+        missing = {placeholder: where for placeholder, where in wanted.items() if placeholder not in given}
+        study = published.prepare(folder, given | _ask_values(missing, can_ask=not yes or sys.stdin.isatty()))
+    for name in published.unlocked(study, typer.echo):
         typer.echo(f"Warning: the lock does not give the original's {name} here, so it may differ.", err=True)
     for name in published.other_traffic(study):
         problem = "is missing or is not the original's, so its cases cannot be compared"
@@ -80,7 +81,7 @@ def reproduce(
         raise typer.Exit(1)
 
 
-def _given_values(pairs: list[str], wanted: dict[str, str], can_ask: bool) -> dict[str, str]:
+def _given_values(pairs: list[str], wanted: dict[str, str]) -> dict[str, str]:
     """Parse the `--set` options. `redacted-secret` sets every unnumbered secret that has no own value."""
     given: dict[str, str] = {}
     for name, equals, value in (pair.lstrip("/").partition("=") for pair in pairs):
@@ -94,38 +95,26 @@ def _given_values(pairs: list[str], wanted: dict[str, str], can_ask: bool) -> di
             given = dict.fromkeys(secrets, value) | given
         else:
             given[name] = value
-    if not can_ask and given.keys() < wanted.keys():
-        raise _missing_values_error(wanted, given)
     return given
 
 
-def _ask_values(wanted: dict[str, str], given: dict[str, str]) -> dict[str, str]:
-    answers: dict[str, str] = {}
-    for placeholder, where in wanted.items():
-        if placeholder not in given:
-            hidden = "secret" in placeholder and sys.stdin.isatty()
-            try:
-                answers[placeholder] = typer.prompt(printable(f"{where}\n  {placeholder}"), hide_input=hidden)
-            except typer.Abort:
-                raise _missing_values_error(wanted, given) from None
-    return answers
+def _ask_values(missing: dict[str, str], can_ask: bool) -> dict[str, str]:
+    def ask(placeholder: str) -> str:
+        hidden = "secret" in placeholder and sys.stdin.isatty()
+        return str(typer.prompt(printable(f"{missing[placeholder]}\n  {placeholder}"), hide_input=hidden))
 
-
-def _missing_values_error(wanted: dict[str, str], given: dict[str, str]) -> DayzeroError:
-    lines = [f"  --set {name}=VALUE   for {where}" for name, where in wanted.items() if name not in given]
-    return DayzeroError(printable("\n".join(["nothing was run; the site withholds these values:", *lines])))
+    if can_ask or not missing:
+        with suppress(typer.Abort):
+            return {placeholder: ask(placeholder) for placeholder in missing}
+    lines = [f"  --set {placeholder}=VALUE   for {where}" for placeholder, where in missing.items()]
+    raise DayzeroError(printable("\n".join(["nothing was run; the site withholds these values:", *lines])))
 
 
 def _run(folder: Path, arguments: list[str]) -> int:
     """Run the study, and wait for it even after a signal, since it must stop its servers."""
-    with subprocess.Popen([sys.executable, "-P", "-m", "dayzero", "run", *arguments], cwd=folder) as run:
+    command = [sys.executable, "-P", "-m", "dayzero", "run", *arguments]
+    with subprocess.Popen(command, cwd=folder) as run, ExitStack() as restore:
         # The terminal sends Ctrl-C to the run as well.
-        earlier = {
-            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: run.terminate()),
-        }
-        try:
-            return run.wait()
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+        for number, handler in (signal.SIGINT, lambda *_: None), (signal.SIGTERM, lambda *_: run.terminate()):
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        return run.wait()

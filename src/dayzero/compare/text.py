@@ -1,14 +1,14 @@
 """A comparison as Markdown, and as CSV and JSON."""
 
-import json
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from pydantic_core import to_json
 
 from dayzero.analysis.fidelity import verdict_row
-from dayzero.compare.verdicts import CANNOT_TELL, FAILED, PASSED, Comparison, Pair
+from dayzero.compare.pairs import Pair
+from dayzero.compare.verdicts import CANNOT_TELL, FAILED, PASSED, Comparison
 from dayzero.records.catalogue import metric
 from dayzero.report.blocks import Block
 from dayzero.report.fidelity_views import FIGURE_TITLES, kl_text, with_interval
@@ -23,6 +23,7 @@ Row = dict[Any, Any]
 
 _FIGURES = ["case", "metric", "baseline", "candidate", "ratio"]
 _EVIDENCE = ["low", "high", "verdict", "confirmed", "more_rounds", "obstacle", "regression"]
+_JSON_FIELDS = [*_FIGURES, *_EVIDENCE, "fails", "decided_by"]
 _CSV_COLUMNS = ["deployment", *_FIGURES, "verdict", "low", "high", "evidence", "confirmed", "regression"]
 _FIDELITY_COLUMNS = {
     "baseline": "floor",
@@ -44,7 +45,7 @@ def comparison_text(comparison: Comparison) -> str:
         if side.remark:
             blocks.append(paragraph(f"{role}: {side.remark}"))
     for pair in comparison.pairs:
-        blocks += _pair_section(pair, _rows(comparison.cells_of(pair)))
+        blocks += _pair_section(pair, _cells(comparison, pair))
     texts = [to_markdown(block.element, link_addresses=False, padded=True) for block in blocks]
     return "\n\n".join([*texts, _conclusion(comparison)]) + "\n"
 
@@ -53,7 +54,7 @@ def comparison_csv(comparison: Comparison) -> str:
     rows = []
     for pair in comparison.pairs:
         name = {"deployment": pair.name}
-        for cell in _rows(comparison.cells_of(pair)):
+        for cell in _cells(comparison, pair):
             rows.append(cell | {"evidence": cell["verdict"], "verdict": _place(cell, comparison.tolerance)})
         for row in map(verdict_row, pair.fidelity):
             figures = {column: row.get(key) for column, key in _FIDELITY_COLUMNS.items()}
@@ -68,12 +69,8 @@ def comparison_json(comparison: Comparison) -> str:
     pairs = [
         {
             "deployment": pair.name,
-            "cells": [
-                _with_nulls({name: cell[name] for name in _FIGURES + _EVIDENCE})
-                | {"fails": cell["regression"] == "yes", "decided_by": _remedy(pair, cell)}
-                for cell in _rows(comparison.cells_of(pair))
-            ],
-            "fidelity": [_with_nulls(verdict_row(verdict)) for verdict in pair.fidelity],
+            "cells": [{name: cell[name] for name in _JSON_FIELDS} for cell in _cells(comparison, pair)],
+            "fidelity": [verdict_row(verdict) for verdict in pair.fidelity],
             "gaps": [gap.text for gap in pair.gaps],
             "notes": pair.notes,
             "environment": {
@@ -90,18 +87,13 @@ def comparison_json(comparison: Comparison) -> str:
         "exit_status": comparison.status,
         "pairs": pairs,
     }
-    return json.dumps(document, indent=1) + "\n"
+    return to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode() + "\n"
 
 
-def _rows(cells: pd.DataFrame) -> list[Row]:
-    return cells.astype(object).where(cells.notna(), None).to_dict("records")
-
-
-def _with_nulls(fields: Row) -> Row:
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in fields.items()
-    }
+def _cells(comparison: Comparison, pair: Pair) -> list[Row]:
+    cells = comparison.cells_of(pair)
+    rows = cells.astype(object).where(cells.notna(), None).to_dict("records")
+    return [row | {"fails": row["regression"] == "yes", "decided_by": _remedy(pair, row)} for row in rows]
 
 
 def _place(cell: Row, tolerance: float) -> str:
@@ -131,7 +123,7 @@ def _pair_section(pair: Pair, cells: list[Row]) -> Iterator[Block]:
     both = {fact: values for fact, values in pair.environment.items() if all(values)}
     titles = "Environment that differed", "Baseline", "Candidate"
     for frame in (
-        pd.DataFrame([_cell_row(pair, cell) for cell in cells]),
+        pd.DataFrame([_cell_row(cell) for cell in cells]),
         pd.DataFrame([_fidelity_row(verdict_row(verdict)) for verdict in pair.fidelity]),
         pd.DataFrame([(fact, *values) for fact, values in both.items()], columns=titles),
     ):
@@ -148,7 +140,7 @@ def _pair_section(pair: Pair, cells: list[Row]) -> Iterator[Block]:
         yield points([Point("", note) for note in notes])
 
 
-def _cell_row(pair: Pair, cell: Row) -> Row:
+def _cell_row(cell: Row) -> Row:
     is_once = cell["verdict"] != "unresolved" and not cell["confirmed"]
     return {
         "Case": cell["case"],
@@ -159,7 +151,7 @@ def _cell_row(pair: Pair, cell: Row) -> Row:
         "95% interval": None if cell["low"] is None else f"{cell['low']:.3f} to {cell['high']:.3f}",
         "Verdict": cell["verdict"] + (", measured once" if is_once else ""),
         "Regression": {"yes": "YES", "no": "no", "unknown": "cannot tell"}[cell["regression"]],
-        "What would decide it": _remedy(pair, cell),
+        "What would decide it": cell["decided_by"],
     }
 
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked
 from dayzero.importers.details import ORIGIN, Origin
-from dayzero.importers.grouping import Grouping, case_names
-from dayzero.importers.likeness import HINTS, Hints, hints_of, require_alike
+from dayzero.importers.grouping import HINTS, Grouping, Hints, case_names, hints_of, require_alike
 from dayzero.importers.options import Options
 from dayzero.importers.runs import Run
 from dayzero.importers.sources import read_runs
@@ -22,10 +22,12 @@ from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import Slot
+from dayzero.rules.likeness import LOAD_FIELDS
 from dayzero.study.fields import MAX_ROUNDS
 from dayzero.study.schema import MAX_STUDY_ROUNDS
 
 _Round = tuple[Slot[RoundRecord], Run]
+_load = attrgetter(*LOAD_FIELDS, "requests")
 
 
 class Imported(NamedTuple):
@@ -53,15 +55,6 @@ def import_results(files: Sequence[Path], results: ResultsDir, **fields: Any) ->
             )
         runs += _distinct(file_runs)
         notes += file_notes
-    added = import_runs(runs, results, options)
-    failures = [
-        f"{run.where}: not a valid round: {note.text}" for run in added for note in run.record.problems
-    ]
-    return Imported(len(added), len(runs) - len(added), failures + notes)
-
-
-def import_runs(runs: list[Run], results: ResultsDir, options: Options) -> list[Run]:
-    """Store the runs that the study does not have yet, and return them."""
     _plan(runs, results, options)  # raises before the folder is made
     results.folder.mkdir(parents=True, exist_ok=True)
     with locked(results.folder):
@@ -72,13 +65,16 @@ def import_runs(runs: list[Run], results: ResultsDir, options: Options) -> list[
         for slot, run in rounds:
             _store(slot, run)
         command = manifest.command
-        if names := dict.fromkeys(run.record.imported_from or "" for _, run in rounds):
-            words = ["dayzero", "import", *names, "--study", manifest.study, *options.arguments()]
+        if sources := dict.fromkeys(run.record.imported_from or "" for _, run in rounds):
+            words = ["dayzero", "import", *sources, "--study", manifest.study, *options.arguments()]
             command = f"{command}\n{shlex.join(words)}".strip()
         # The manifest is written last, because it makes the new rounds part of the study.
         updates = {"command": command, "title": options.title or manifest.title}
         manifest.model_copy(update=updates).write(results.manifest_file)
-    return [run for _, run in rounds]
+    failures = [
+        f"{run.where}: not a valid round: {note.text}" for _, run in rounds for note in run.record.problems
+    ]
+    return Imported(len(rounds), len(runs) - len(rounds), failures + notes)
 
 
 def _distinct(runs: list[Run]) -> Iterator[Run]:
@@ -89,14 +85,7 @@ def _distinct(runs: list[Run]) -> Iterator[Run]:
     numbered: dict[object, Run] = {}
     copies: Counter[object] = Counter()
     for run in runs:
-        case = (
-            *run.labels.items(),
-            run.input_tokens,
-            run.output_tokens,
-            run.concurrency,
-            run.rate,
-            run.requests,
-        )
+        case = (*run.labels.items(), *_load(run.case))
         if run.number is None:
             copies[case, run.origin.fingerprint] += 1
             copy = copies[case, run.origin.fingerprint]
@@ -132,7 +121,7 @@ def _plan(runs: list[Run], results: ResultsDir, options: Options) -> tuple[Manif
         run, cases = runs[position], grouping.cases[deployment.name]
         case = cases[name.casefold()]
         # Our rounds.csv has no line for a round that failed, which must still show as missing.
-        number = max(case.rounds + 1, stated if run.case else 0)
+        number = max(case.rounds + 1, stated if run.is_ours else 0)
         if number > MAX_ROUNDS:
             raise DayzeroError(f"{run.where}: {name} would pass the limit of {MAX_ROUNDS} rounds a case")
         cases[name.casefold()] = case.model_copy(update={"rounds": number})

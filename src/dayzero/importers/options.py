@@ -20,6 +20,8 @@ class Options:
     """Fields whose values tell deployments apart."""
     pool: bool = False
     """Whether runs of one load are repeats, whatever their files' names and unknown fields say."""
+    summary: bool = False
+    """Whether our own summary.csv is read too. Only `compare` can use one."""
 
     def arguments(self) -> list[str]:
         """These options as command-line arguments."""

@@ -14,7 +14,7 @@ from pydantic import JsonValue, ValidationError
 from dayzero.errors import DayzeroError
 from dayzero.importers.columns import WHOLE_NUMBERS
 from dayzero.importers.details import Origin
-from dayzero.importers.names import folder_name
+from dayzero.importers.names import checked_name, folder_name
 from dayzero.importers.runs import Fields, Run, checked_number, plain_text
 from dayzero.records.bench import BenchRound
 from dayzero.records.catalogue import is_metric
@@ -24,7 +24,7 @@ from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.redaction import conceal
 from dayzero.rules.likeness import other_settings
 from dayzero.study.cases import KINDS_THAT_COUNT_FAILURES, CaseSettings, Kind
-from dayzero.study.fields import check_name, fingerprint
+from dayzero.study.fields import fingerprint
 
 SUMMARY_HEADER = "deployment,case,metric,median,min,max,rounds"
 
@@ -33,7 +33,7 @@ def _case(where: str, row: Fields) -> PlannedCase:
     """Build the case that a line belongs to, with no rounds yet."""
     if row["kind"] not in get_args(Kind):
         raise DayzeroError(f"{where}: kind is {row['kind']!r:.60}; expected {', '.join(get_args(Kind))}")
-    name = _name(where, row, "case")
+    name = checked_name(f"{where}: case", row.get("case") or "")
     numbers = ("input_tokens", "output_tokens", "concurrency", "requests", "rate")
     return PlannedCase(
         name=name,
@@ -56,6 +56,8 @@ def own_run(where: str, file: Path, row: Fields) -> Run:
     known = {key: value for key, value in metrics.items() if value is not None}
     if not known:
         raise DayzeroError(f"{where}: holds no metric; restore the line, or remove it")
+    if not re.fullmatch(r"[a-z0-9_ ]{0,300}", doubts := row.get("doubts") or ""):
+        raise DayzeroError(f"{where}: doubts is {doubts!r:.60}; expected codes, so restore the cell")
     problems = []
     if known.get("failed") and case.kind not in KINDS_THAT_COUNT_FAILURES:
         problems.append(note("imported_failures", failed=known["failed"]))
@@ -65,7 +67,7 @@ def own_run(where: str, file: Path, row: Fields) -> Run:
     origin = Origin(fingerprint=fingerprint(known, number, start), stated=stated)
     record = RoundRecord(
         valid=not problems,
-        notes=[*problems, *_doubts(where, row.get("doubts") or "")],
+        notes=[*problems, *(Note(code, "doubt") for code in doubts.split())],
         client="unknown",
         imported_from=plain_text(file.name),
         # A file of 0.2 has no `start_group`. It may hide a url or a doubt, so it confirms nothing.
@@ -73,8 +75,9 @@ def own_run(where: str, file: Path, row: Fields) -> Run:
         start=start,
         metrics=origin.metrics(),
     )
-    labels = {"deployment": _name(where, row, "deployment"), "engine": plain_text(row.get("engine"))}
-    return Run(where, file, labels | {"case": case.name}, number, origin, record, case)
+    deployment = checked_name(f"{where}: deployment", row.get("deployment") or "")
+    labels = {"deployment": deployment, "engine": plain_text(row.get("engine")), "case": case.name}
+    return Run(where, file, labels, number, origin, record, case, is_ours=True)
 
 
 def bench_run(where: str, file: Path, data: Fields) -> Run:
@@ -123,19 +126,6 @@ def summary_runs(file: Path, text: str) -> list[Run]:
         names = {"deployment": deployment, "case": case, "family": case, "kind": kind, "workload": None}
         runs.append(own_run(f"{file}, case {case}", file, metrics | names | {"round": number}))
     return runs
-
-
-def _doubts(where: str, codes: str) -> list[Note]:
-    if not re.fullmatch(r"[a-z0-9_ ]{0,300}", codes):
-        raise DayzeroError(f"{where}: doubts is {codes!r:.60}; expected codes, so restore the cell")
-    return [Note(code, "doubt") for code in codes.split()]
-
-
-def _name(where: str, row: Fields, column: str) -> str:
-    try:
-        return check_name(row.get(column) or "")
-    except ValueError as error:
-        raise DayzeroError(f"{where}: {column}: {error}") from None
 
 
 def _settings(where: str, workload: str | None) -> dict[str, JsonValue]:

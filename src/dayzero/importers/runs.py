@@ -14,7 +14,7 @@ from dayzero.engines.registry import ENGINES
 from dayzero.errors import DayzeroError
 from dayzero.importers.columns import LABELS, LATENCY, THROUGHPUTS, WHOLE_NUMBERS, is_metric, meaning, visible
 from dayzero.importers.details import Details, Origin
-from dayzero.records.manifest import PlannedCase
+from dayzero.records.manifest import MEAN_LENGTHS, PlannedCase
 from dayzero.records.notes import Note, note
 from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.redaction import redact
@@ -31,6 +31,8 @@ _LOAD_SETTINGS = (
     *("burstiness", "random_range_ratio", "sharegpt_output_len", "ramp_up_strategy"),
     *("api", "arrivals", "data"),  # from aiperf.py and guidellm.py
 )
+_STUDY_SETTINGS = {("api", "completions"), ("api", "chat"), ("arrivals", "poisson"), ("arrivals", "constant")}
+"""The load settings that a study can state too. Other tools know more values for these keys."""
 # Speculative decoding: a file's name -> our name, and the factor that gives our unit.
 _SPECULATION = {
     "spec_decode_acceptance_length": ("spec_acceptance_length", 1),
@@ -54,15 +56,9 @@ class Run:
     number: int | None
     origin: Origin
     record: RoundRecord
-    case: PlannedCase | None = None
-    """Only our own files describe a case fully. Those of other tools fill the fields below."""
-    input_tokens: float | None = None
-    output_tokens: float | None = None
-    """As the file states them, or else the mean of its requests."""
-    concurrency: int | None = None
-    rate: float | None = None
-    requests: int | None = None
-    load_settings: dict[str, JsonValue] = field(default_factory=dict)
+    case: PlannedCase
+    """Its load, with no rounds. Another tool's case gets its name when the runs are grouped."""
+    is_ours: bool = False
     server_settings: dict[str, JsonValue] = field(default_factory=dict)
     unread_fields: dict[str, str] = field(default_factory=dict)
     """The fields that were not read, each with its value where that is a single one."""
@@ -71,7 +67,7 @@ class Run:
     def deployment(self) -> str | None:
         """The name that its file gives to its server."""
         name = self.labels.get("deployment") or self.labels.get("engine") or self.labels.get("label")
-        return name.lower() if name and name.lower() in ENGINES and not self.case else name
+        return name.lower() if name and name.lower() in ENGINES and not self.is_ours else name
 
 
 def run_from_json(where: str, file: Path, data: Fields, fields: Mapping[str, str], client: str = "") -> Run:
@@ -136,8 +132,8 @@ def foreign_run(where: str, file: Path, row: Fields, unread: Fields, raw: Fields
             f"{where}: holds no metric, such as output_throughput; expected one run of `vllm bench serve` "
             "or of SGLang's bench_serving, an export of AIPerf or GuideLLM, or one round of a CSV"
         )
-    problems, completed = _problems(numbers, labels, raw), numbers.get("completed")
-    details = None if problems else _details(where, raw, completed)
+    problems = _problems(numbers, labels, raw)
+    details = None if problems else _details(where, raw, numbers.get("completed"))
     server = raw["server_info"] if isinstance(raw.get("server_info"), dict) else {}
     model = labels.get("model") or plain_text(server.get("model_path"))
     if model.startswith(("/", "~", ".")):  # of a local path, only the last part is kept
@@ -149,35 +145,52 @@ def foreign_run(where: str, file: Path, row: Fields, unread: Fields, raw: Fields
         details=details,
         computed=details.statistics() if details else {},
     )
-    load_settings = _settings(raw, _LOAD_SETTINGS)
-    if load_settings.get("burstiness") == 1:  # the clients' default
-        del load_settings["burstiness"]
-
-    def length(key: str) -> float | None:
-        total = numbers.get(f"total_{key}")
-        return numbers.get(key) or (total / completed if total and completed else None)
-
+    record = RoundRecord(
+        valid=not problems,
+        notes=[*problems, *_caveats(origin, numbers, raw)],
+        client=client or "unknown",
+        imported_from=plain_text(file.name),
+        metrics=origin.metrics(),
+    )
     return Run(
-        where=where,
-        file=file,
-        labels=labels,
-        number=numbers.get("round"),
-        input_tokens=length("input_tokens"),
-        output_tokens=length("output_tokens"),
-        concurrency=numbers.get("concurrency") or None,
-        rate=numbers.get("rate") or None,
-        requests=numbers.get("requests") or (completed or 0) + numbers.get("failed", 0) or None,
-        load_settings=load_settings | ({"dataset": labels["dataset"]} if "dataset" in labels else {}),
+        where,
+        file,
+        labels,
+        numbers.get("round"),
+        origin,
+        record,
+        _case(numbers, labels, raw),
         server_settings=_settings(server, _SERVER_SETTINGS),
         unread_fields={plain_text(name): plain_text(value) for name, value in unread.items()},
-        origin=origin,
-        record=RoundRecord(
-            valid=not problems,
-            notes=[*problems, *_caveats(origin, numbers, raw)],
-            client=client or "unknown",
-            imported_from=plain_text(file.name),
-            metrics=origin.metrics(),
-        ),
+    )
+
+
+def _case(numbers: Fields, labels: dict[str, str], raw: Fields) -> PlannedCase:
+    """Describe a run's load. A length is as the file states it, or else the mean of its requests."""
+    settings = _settings(raw, _LOAD_SETTINGS)
+    if settings.get("burstiness") == 1:  # the clients' default
+        del settings["burstiness"]
+    if "dataset" in labels:
+        settings["dataset"] = labels["dataset"]
+    completed, lengths = numbers.get("completed", 0), {}
+    for key in "input_tokens", "output_tokens":
+        if length := numbers.get(key) or (completed and numbers.get(f"total_{key}", 0) / completed):
+            lengths[key] = round(length)
+            if length % 1:
+                settings[MEAN_LENGTHS] = True
+    return PlannedCase(
+        name="unnamed",
+        family="unnamed",
+        kind="rate" if numbers.get("rate") else "fixed",
+        rounds=0,
+        concurrency=numbers.get("concurrency") or None,
+        rate=numbers.get("rate") or None,
+        requests=numbers.get("requests") or completed + numbers.get("failed", 0) or None,
+        settings=dict(settings.items() & _STUDY_SETTINGS),
+        foreign_settings={
+            key: value for key, value in settings.items() if (key, value) not in _STUDY_SETTINGS
+        },
+        **lengths,
     )
 
 

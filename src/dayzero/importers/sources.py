@@ -8,7 +8,7 @@ from dayzero.errors import DayzeroError
 from dayzero.importers import aiperf, guidellm
 from dayzero.importers.columns import meaning, visible
 from dayzero.importers.options import Options
-from dayzero.importers.own_rounds import bench_run, own_run
+from dayzero.importers.own_rounds import SUMMARY_HEADER, bench_run, own_run, summary_runs
 from dayzero.importers.runs import Fields, Run, foreign_run, run_from_json
 from dayzero.importers.spreadsheet import read_rows
 from dayzero.study.schema import MAX_STUDY_ROUNDS
@@ -24,6 +24,8 @@ _SPACE_OR_COMMENTS = re.compile(r"(?:[\s\ufeff\x1a]+|(?:#|//|```).*)*+")
 def read_runs(path: Path, options: Options) -> tuple[list[Run], list[str]]:
     """The runs in a file, and what the user should know of how it was read."""
     text = read_text(path, options.encoding)
+    if options.summary and text.startswith(SUMMARY_HEADER):
+        return summary_runs(path, text), []
     if re.match(_SPACE_OR_COMMENTS.pattern + r"(\{|\[\s*[{\]])", text):
         objects = _json_objects(str(path), text)
         runs = [run for where, data in objects for run in _json_runs(where, path, data, options)]
@@ -100,7 +102,7 @@ def _json_objects(name: str, text: str) -> list[tuple[str, dict[str, object]]]:
     found: list[tuple[str, dict[str, object]]] = []
     decoder = json.JSONDecoder(object_pairs_hook=_without_conflicting_keys)
     end, line = 0, 1
-    while (start := _skip_space(text, end)) < len(text):
+    while (space := _SPACE_OR_COMMENTS.match(text, end)) and (start := space.end()) < len(text):
         line += text.count("\n", end, start)
         try:
             value, end = decoder.raw_decode(text, start)
@@ -119,11 +121,6 @@ def _json_objects(name: str, text: str) -> list[tuple[str, dict[str, object]]]:
             _require_round_limit(name, len(found))
         line += text.count("\n", start, end)
     return found
-
-
-def _skip_space(text: str, position: int) -> int:
-    match = _SPACE_OR_COMMENTS.match(text, position)
-    return match.end() if match else position
 
 
 def _without_conflicting_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:

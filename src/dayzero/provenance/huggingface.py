@@ -6,7 +6,6 @@ library, so that it also runs on a host without `huggingface_hub`.
 
 import importlib.util
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,12 +75,6 @@ def download_to_cache(hub: Hub, commit: str, name: str) -> Path:
         for leftover in (repo_folder(hub) / "blobs").glob(f"{link.readlink().name}*{UNFINISHED}"):
             leftover.unlink(missing_ok=True)
     return link.resolve()
-
-
-def download_to(hub: Hub, commit: str, name: str, target: Path) -> None:
-    """Download a file without reading or changing the standard cache."""
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch:
-        download(hub, commit, name, Path(scratch)).resolve().replace(target)
 
 
 def discard(hub: Hub, commit: str, name: str) -> None:

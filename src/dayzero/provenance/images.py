@@ -91,7 +91,7 @@ def _current_digest(image: str, entry: LockedImage, deployment: Deployment) -> s
 def _resolve(image: str, deployment: Deployment, say: Say) -> LockedImage:
     from dayzero.provenance import registry
 
-    reference = parse(image)
+    reference, platform = parse(image), image_platform(deployment)
     only_local = reference.host == "localhost" or re.fullmatch(r"(sha256:)?[0-9a-f]{64}", image)
     local_id, pulled_as = (None, []) if reference.digest else _find_local(image, deployment)
     # As in `docker run`, an image that was built here is preferred to a registry's of the same name.
@@ -100,7 +100,7 @@ def _resolve(image: str, deployment: Deployment, say: Say) -> LockedImage:
     if only_local:
         raise DayzeroError(f"image: the container runtime has no {image}; build or load it first")
     try:
-        digest, *aliases = registry.digests(reference, image_platform(deployment))
+        digest, *aliases = registry.digests(reference, platform)
         return LockedImage(digest=digest, aliases=aliases)
     except (registry.Unavailable, registry.NotFound) as error:
         may_exist = isinstance(error, registry.Unavailable)
@@ -112,10 +112,8 @@ def _resolve(image: str, deployment: Deployment, say: Say) -> LockedImage:
             return LockedImage(digest=reference.digest)
         if may_exist and (runtime := _runtime(image, deployment)):
             say(f"the runtime, which may know a mirror, is asked to pull {image}, because {error}")
-            options = ["--quiet", "--platform", image_platform(deployment)]
-            runtime.run(
-                ["pull", *options, f"{reference.name}:{reference.tag}"], timeout=deployment.timeouts.pull
-            )
+            pull = ["pull", "--quiet", "--platform", platform, f"{reference.name}:{reference.tag}"]
+            runtime.run(pull, timeout=deployment.timeouts.pull)
             local_id, pulled_as = _find_local(image, deployment)
             if local_id and pulled_as:
                 return LockedImage(digest=pulled_as[0], aliases=[local_id])
@@ -136,7 +134,6 @@ def _find_local(image: str, deployment: Deployment) -> tuple[str | None, list[st
         with suppress(ValueError, LookupError):
             found = json.loads(runtime.run(["image", "inspect", image], timeout=60).stdout)[0]
             names = [name for name in found.get("RepoDigests") or [] if not name.startswith("localhost/")]
-            return f"sha256:{found['Id'].removeprefix('sha256:')}", [
-                name.rpartition("@")[2] for name in names
-            ]
+            digests = [name.rpartition("@")[2] for name in names]
+            return f"sha256:{found['Id'].removeprefix('sha256:')}", digests
     return None, []

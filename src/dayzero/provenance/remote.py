@@ -15,7 +15,7 @@ from dayzero.shell import Shell
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_SENT = ("download", "hashing", "headers", "hubs", "huggingface", "modelscope", "store", "structure")
+_SENT = ("download", "hashing", "hubs", "huggingface", "modelscope", "store", "structure")
 
 
 @dataclass(frozen=True)

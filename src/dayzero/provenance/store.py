@@ -8,7 +8,7 @@ import base64
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from dayzero.progress import Progress, Say, in_units
 from dayzero.provenance import hubs, huggingface, modelscope, structure
 from dayzero.provenance.download import UNFINISHED, Pause, bytes_so_far, download, require_space
 from dayzero.provenance.hashing import File, digest_of, hash_files, walk
-from dayzero.provenance.hubs import Hub, Listed
+from dayzero.provenance.hubs import Hub
 
 _PARALLEL_DOWNLOADS = 8
 _MAX_NAMED = 10
@@ -46,22 +46,9 @@ def list_hub(
     unhashed = [by_name[name] for name in chosen if not by_name[name]["sha256"]]
     Path(cache).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache, prefix=".locking-") as scratch:
-        folder = Path(scratch, "files")
-        _fill(hub, commit, unhashed, folder, partial(_unlike_git, folder, unhashed), "locking", say)
-        hashed = hash_files(folder, [file["path"] for file in unhashed], Path(scratch), say)
+        hashed = _fill(hub, commit, unhashed, Path(scratch, "files"), Path(scratch), "locking", say)
     files: dict[str, File] = {**by_name, **{file["path"]: file for file in hashed}}
     return commit, [files[name] for name in chosen]
-
-
-def _unlike_git(folder: Path, files: Sequence[Listed]) -> list[File]:
-    """The files whose content has another hash than git's in the listing."""
-
-    def git_sha1(path: Path) -> str:
-        data = path.read_bytes()
-        return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
-
-    known = (file for file in files if file.get("git_sha1"))
-    return [file for file in known if git_sha1(folder / file["path"]) != file["git_sha1"]]
 
 
 def folder_for(hub: Hub, files: list[File], cache: str) -> Path:
@@ -76,18 +63,13 @@ def fetch(hub: Hub, commit: str, files: list[File], cache: str, say: Say) -> str
     it may have further files, which an engine would load unverified.
     """
     folder, names = folder_for(hub, files, cache), [file["path"] for file in files]
-
-    def damaged() -> list[File]:
-        found = hash_files(folder, names, Path(cache), say)
-        return [file for file in files if file not in found]
-
     home = folder.parents[1]
     home.mkdir(parents=True, exist_ok=True)
     # A cache that someone else filled may be read-only.
     with locked(home / ".lock") if os.access(home, os.W_OK) else nullcontext():
         for file in _absent(files, folder):
             _link_from_other_revision(file, folder, Path(cache), say)
-        _fill(hub, commit, files, folder, damaged, "downloading", say)
+        _fill(hub, commit, files, folder, Path(cache), "downloading", say)
         # transformers 5.10 to 5.12 follows a link, and looks for the code's imports among the blobs.
         for link in filter(Path.is_symlink, folder.rglob("*.py")):
             if os.access(link.parent, os.W_OK):
@@ -126,15 +108,9 @@ def _link_from_other_revision(file: File, folder: Path, cache: Path, say: Say) -
 
 
 def _fill(
-    hub: Hub,
-    commit: str,
-    files: Sequence[File],
-    folder: Path,
-    find_damaged: Callable[[], list[File]],
-    verb: str,
-    say: Say,
-) -> None:
-    """Put the absent files into the folder, and replace those that are damaged.
+    hub: Hub, commit: str, files: Sequence[File], folder: Path, cache: Path, verb: str, say: Say
+) -> list[File]:
+    """Put the absent files into the folder, replace those that are damaged, and return their hashes.
 
     A file in the standard cache that differs may be the user's own edit. So it stays as it is, and the
     second try goes past that cache.
@@ -145,8 +121,12 @@ def _fill(
     for use_cache in True, False:
         if missing := _absent(files, folder):
             _download(hub, commit, missing, folder, f"{verb} {hub['repo']}", say, use_cache=use_cache)
-        if not (damaged := find_damaged()):
-            return
+        found = hash_files(folder, [file["path"] for file in files], cache, say)
+        damaged = [
+            file for file, hashed in zip(files, found, strict=True) if not _is_intact(file, hashed, folder)
+        ]
+        if not damaged:
+            return found
         for file in damaged:
             path = folder / file["path"]
             say(f"{path} is damaged: its hash is not the expected one; discarding it")
@@ -157,6 +137,16 @@ def _fill(
         f"{hub['repo']}: {_join_first([file['path'] for file in damaged])} arrived with another hash than "
         "expected; try another endpoint, or `dayzero lock --update` if the repository was rewritten"
     )
+
+
+def _is_intact(expected: File, found: File, folder: Path) -> bool:
+    """Compare a file with its SHA256, or else with git's hash, if the hub gave one."""
+    if expected["sha256"]:
+        return (found["size"], found["sha256"]) == (expected["size"], expected["sha256"])
+    if not (git_sha1 := expected.get("git_sha1")):
+        return True
+    data = (folder / found["path"]).read_bytes()
+    return git_sha1 == hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
 def _download(
@@ -195,7 +185,8 @@ def _download(
 def _download_own_copy(hub: Hub, commit: str, name: str, size: int, folder: Path, pause: Pause) -> Path:
     target = _vacate(folder / name)
     if huggingface.can_download(hub):
-        huggingface.download_to(hub, commit, name, target)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".download-") as scratch_cache:
+            huggingface.download(hub, commit, name, Path(scratch_cache)).resolve().replace(target)
     elif hub["kind"] == "modelscope" and not hub["is_elsewhere"]:
         modelscope.download_to(hub, commit, name, size, folder, pause)
     else:

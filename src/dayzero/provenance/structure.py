@@ -1,16 +1,36 @@
-"""Finds weights that no engine could load, whatever their hashes say. Standard library only."""
+"""Reads the headers and indexes of weights files, and finds weights that no engine could load.
+
+It never reads a tensor's values. Standard library only.
+"""
 
 import json
+import os
 import posixpath
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypedDict
 
 _SHARD = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.(?:gguf|safetensors))")
 _MAX_HEADER = 100_000_000  # the limit in the safetensors specification
 _LFS_POINTER = b"version https://git-lfs"
 WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth")
+# The value types of the GGUF specification.
+_GGUF_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_GGUF_STRING = 8
+_GGUF_ARRAY = 9
+_MAX_STRING = 100_000_000
+_MAX_KEPT_STRING = 200
+_MAX_DIMENSIONS = 8
+
+
+class Headers(TypedDict):
+    config: dict[str, Any]
+    """config.json, or the metadata of a GGUF file. Empty if there is none."""
+    weight_bytes: int
+    tensors: list[tuple[str, str, list[int]]]
+    """Name, type and shape. A GGUF tensor's type is its number, as text."""
 
 
 def shards_of(name: str) -> list[str]:
@@ -91,3 +111,82 @@ def _missing_shards(folder: Path, names: Sequence[str]) -> Iterator[str]:
     for name in sorted(present - indexed):
         if "-00000-of-" not in name and re.sub(r"-\d{5}-of-", "-00000-of-", name) not in present:
             yield from (f"{shard} is missing" for shard in shards_of(name) if shard not in present)
+
+
+def read_headers(path: str, weight_files: Sequence[str], config_file: str | None) -> Headers:
+    """Read the config and the tensors. As in the engines, an index beside the files decides which count."""
+    folder, headers = Path(path), Headers(config={}, weight_bytes=0, tensors=[])
+    if config_file:
+        config = headers["config"] = _read_json(folder / config_file)
+        # Older releases of ModelOpt describe their quantization in a file of its own.
+        beside = _read_json((folder / config_file).with_name("hf_quant_config.json"))
+        if beside and not config.get("quantization_config"):
+            config["quantization_config"] = {"quant_method": "modelopt", **beside.get("quantization", {})}
+    files = [folder / name for name in weight_files]
+    index = _read_json(files[0].with_name("model.safetensors.index.json")) if files else {}
+    listed = set(index.get("weight_map", {}).values())
+    for file in [file for file in files if file.name in listed] or files:
+        headers["weight_bytes"] += file.stat().st_size
+        if file.suffix == ".gguf":
+            with file.open("rb") as stream:
+                _read_gguf(stream, headers)
+        else:
+            tensors, _ = read_header(file)
+            headers["tensors"] += [(key, tensor["dtype"], tensor["shape"]) for key, tensor in tensors.items()]
+    return headers
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return config if isinstance(config, dict) else {}
+
+
+def _read_gguf(file: BinaryIO, headers: Headers) -> None:
+    """Add a GGUF file's metadata and tensors to `headers`.
+
+    The gguf package is not used: a remote host lacks it, and it takes seconds to read a vocabulary.
+    """
+    if file.read(4) != b"GGUF" or _number(file, "I") not in (2, 3):
+        raise ValueError("not a little-endian GGUF file of version 2 or 3")
+    tensor_count, key_count = _number(file, "Q"), _number(file, "Q")
+    for _ in range(key_count):
+        key = _string(file)
+        headers["config"][key] = _value(file, _number(file, "I"))
+    for _ in range(tensor_count):
+        name, dimensions = _string(file), _number(file, "I")
+        if dimensions > _MAX_DIMENSIONS:
+            raise ValueError(f"a GGUF tensor with {dimensions} dimensions")
+        # GGUF lists the innermost dimension first, and safetensors lists it last.
+        shape = [_number(file, "Q") for _ in range(dimensions)][::-1]
+        headers["tensors"].append((name, str(_number(file, "I")), shape))
+        _number(file, "Q")  # where its data is
+
+
+def _value(file: BinaryIO, kind: int) -> Any:
+    """A number or the beginning of a text. An array is skipped, and gives an empty list."""
+    if kind == _GGUF_STRING:
+        return _string(file)[:_MAX_KEPT_STRING]
+    if kind != _GGUF_ARRAY:
+        return _number(file, _GGUF_NUMBERS[kind])
+    item_kind, length = _number(file, "I"), _number(file, "Q")
+    if item_kind in _GGUF_NUMBERS:
+        file.seek(length * struct.calcsize("<" + _GGUF_NUMBERS[item_kind]), os.SEEK_CUR)
+    else:
+        for _ in range(length):
+            _value(file, item_kind)
+    return []
+
+
+def _string(file: BinaryIO) -> str:
+    length = _number(file, "Q")
+    if length > _MAX_STRING:
+        raise ValueError(f"a GGUF string of {length:,} bytes")
+    return file.read(length).decode(errors="replace")
+
+
+def _number(file: BinaryIO, code: str) -> Any:
+    layout = "<" + code
+    return struct.unpack(layout, file.read(struct.calcsize(layout)))[0]

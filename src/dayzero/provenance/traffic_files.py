@@ -13,7 +13,7 @@ from dayzero.progress import Say
 from dayzero.provenance import huggingface
 from dayzero.provenance.download import Refused
 from dayzero.provenance.hashing import sha256_of
-from dayzero.provenance.hubs import Hub, hub_for
+from dayzero.provenance.hubs import hub_for
 from dayzero.provenance.lock import LockedFile, Locker, read_lock
 from dayzero.records.manifest import PlannedCase, PlannedDeployment
 from dayzero.study.cases import Case
@@ -58,8 +58,10 @@ def case_pins(study: Study, case: Case, earlier: PlannedCase | None = None) -> d
         return {}
     name = _key_of(case)
     if source.repo:
-        entry = _locked(source, study)
-        return {name: _hub_pin(entry, source) if entry else UNKNOWN}
+        if not (entry := read_lock(study).datasets.get(_lock_key(source))):
+            return {name: UNKNOWN}
+        reading = fingerprint(source.stated(exclude=_LOCATION | {"shuffle"}))
+        return {name: f"sha256:{hashlib.sha256(f'{entry.sha256} {reading}'.encode()).hexdigest()}"}
     is_absent = not source.is_builtin and not study.locate(source.name).exists()
     if is_absent and earlier and earlier.settings.stated().get(name) == source.stated():
         return earlier.pins
@@ -92,10 +94,6 @@ def _lock_key(source: TrafficFile) -> str:
     return f"huggingface {source.repo}{revision} {source.file}"
 
 
-def _locked(source: TrafficFile, study: Study) -> LockedFile | None:
-    return read_lock(study).datasets.get(_lock_key(source))
-
-
 def lock_file(source: TrafficFile, locker: Locker, say: Say) -> LockedFile:
     def resolve() -> LockedFile:
         path = _download(source, source.revision or "main", say)
@@ -110,15 +108,11 @@ def _key_of(case: Case) -> str:
     return "dataset" if case.dataset else "trace"
 
 
-def _hub_pin(entry: LockedFile, source: TrafficFile) -> str:
-    reading = fingerprint(source.stated(exclude=_LOCATION | {"shuffle"}))
-    return f"sha256:{hashlib.sha256(f'{entry.sha256} {reading}'.encode()).hexdigest()}"
-
-
 def _verified(source: TrafficFile, study: Study, say: Say | None) -> Path:
     """Find and verify the locked file in Hugging Face's cache. With `say`, lock and fetch it if needed."""
-    entry = lock_file(source, Locker(study), say) if say else _locked(source, study)
-    snapshots = huggingface.repo_folder(_hub(source), "dataset") / "snapshots"
+    entry = lock_file(source, Locker(study), say) if say else read_lock(study).datasets.get(_lock_key(source))
+    hub = hub_for("huggingface", str(source.repo), source.endpoint)
+    snapshots = huggingface.repo_folder(hub, "dataset") / "snapshots"
     if not entry or not (path := snapshots / entry.revision / str(source.file)).is_file():
         if not (entry and say):
             raise NotFetched(
@@ -133,12 +127,8 @@ def _verified(source: TrafficFile, study: Study, say: Say | None) -> Path:
     return path
 
 
-def _hub(source: TrafficFile) -> Hub:
-    return hub_for("huggingface", str(source.repo), source.endpoint)
-
-
 def _download(source: TrafficFile, revision: str, say: Say) -> Path:
-    hub = _hub(source)
+    hub = hub_for("huggingface", str(source.repo), source.endpoint)
     say(f"fetching {source.name}")
     try:
         return huggingface.download(hub, revision, str(source.file), Path(hub["caches"][0]), "dataset")

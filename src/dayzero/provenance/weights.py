@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from dayzero.errors import DayzeroError
 from dayzero.files import cache_dir, write_atomic
@@ -45,9 +45,7 @@ class Verified:
 def lock_model(model: Model, locker: Locker, host: WeightsHost, say: Say) -> LockedModel:
     def resolve() -> LockedModel:
         if model.path:
-            place = _path_on_host(model.path, locker.study, host)
-            _, files = host.call(store.scan, place, model.include, host.cache, say)
-            return LockedModel.model_validate({"files": files})
+            return LockedModel.model_validate({"files": scan(model, locker.study, host, say)[1]})
         # Another choice of files from the same branch stays on the commit that is locked already.
         branch = model_key(model.model_copy(update={"include": ()}))
         entries = locker.read().models.items()
@@ -60,17 +58,23 @@ def lock_model(model: Model, locker: Locker, host: WeightsHost, say: Say) -> Loc
     return locker.entry(lambda lock: lock.models, model_key(model), resolve)
 
 
+def scan(model: Model, study: Study, host: WeightsHost, say: Say) -> tuple[Path, list[File]]:
+    """Hash a model that has a `path`. Return its folder and its files."""
+    path = _path_on_host(model, study, host)
+    folder, files = host.call(store.scan, str(path), model.include, host.cache, say)
+    return Path(folder), files
+
+
 def verified(model: Model, study: Study, host: WeightsHost, say: Say) -> Verified:
     """Lock, fetch and verify a model, and convert it to GGUF if the study asks for that."""
     entry = lock_model(model, Locker(study), host, say)
     if model.path:
-        place = _path_on_host(model.path, study, host)
-        parent, found = host.call(store.scan, place, model.include, host.cache, say)
-        store.require_same(place, found, entry.plain_files)
-        path, folder, source = Path(place), Path(parent), Path(place).name
+        path = _path_on_host(model, study, host)
+        folder, found = scan(model, study, host, say)
+        store.require_same(str(path), found, entry.plain_files)
     else:
         path = folder = _fetch(model, entry, entry.plain_files, host, say)
-        source = str(model.repo)
+    source = model.repo or path.name
     record = Weights(source=source, revision=entry.revision, digest=entry.digest, files=entry.files)
     names = [file.path for file in entry.files]
     ggufs = gguf_models(names)
@@ -108,13 +112,11 @@ def cached_small_files(model: Model, study: Study) -> Path | None:
         return None
     small = _config_and_tokenizer(entry.files)
     hub = _hub(model, HERE)
-    folders = [store.folder_for(hub, files, str(cache_dir())) for files in (entry.plain_files, small)]
-    complete = (
-        folder
-        for folder in [*folders, _copies_folder(small)]
-        if all((folder / file["path"]).is_file() for file in small)
-    )
-    return next(complete, None)
+    folders = [store.folder_for(hub, files, HERE.cache) for files in (entry.plain_files, small)]
+    for folder in [*folders, _copies_folder(small)]:
+        if all((folder / file["path"]).is_file() for file in small):
+            return folder
+    return None
 
 
 def bring_back(weights: Verified, host: WeightsHost) -> Path:
@@ -152,12 +154,12 @@ def _fetch(model: Model, entry: LockedModel, files: list[File], host: WeightsHos
     return Path(host.call(store.fetch, _hub(model, host), str(entry.revision), files, host.cache, say))
 
 
-def _path_on_host(path: str, study: Study, host: WeightsHost) -> str:
+def _path_on_host(model: Model, study: Study, host: WeightsHost) -> Path:
     if not host.shell:
-        return str(study.locate(path))
-    if ".." in PurePosixPath(path).parts:
+        return study.locate(str(model.path))
+    if ".." in (path := Path(str(model.path))).parts:
         raise DayzeroError(f"the model's path {path} leaves the weights' volume; write it without ..")
-    return path if PurePosixPath(path).is_relative_to(host.root) else str(Path(host.root, path.lstrip("/")))
+    return path if path.is_relative_to(host.root) else Path(host.root, str(path).lstrip("/"))
 
 
 def _converted(source: Path, record: Weights, kind: str, say: Say) -> tuple[Path, HashedFile]:

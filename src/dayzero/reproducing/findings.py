@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from dayzero.analysis import load
 from dayzero.analysis.study import Study
+from dayzero.compare.pairs import Pair
 from dayzero.compare.sides import Side
-from dayzero.compare.verdicts import Comparison, Pair, compare_sides
+from dayzero.compare.verdicts import Comparison, compare_sides
 from dayzero.publishing.audits.values import fits
 from dayzero.records.layout import RECOMMENDATION, ResultsDir
 from dayzero.report.files import recommendation_file
@@ -42,14 +43,14 @@ class Reproduction:
 
 def compare_with_original(original: ResultsDir, repeated: ResultsDir) -> Reproduction:
     before, after = load(original), load(repeated)
-    sides = Side.of("the original", before), Side.of("the reproduction", after)
+    sides = Side("the original", before), Side("the reproduction", after)
     findings = [*_recommendation(before, after), *_comparisons(before, after), *_checks(before, after)]
     return Reproduction(findings, compare_sides(*sides, before.margin))
 
 
 def _recommendation(before: Study, after: Study) -> Iterator[Finding]:
     """Test the original's choice again. It holds if the two share a deployment, tied ones included."""
-    old, new = _advice(before), _advice(after)
+    old, new = (json.loads(recommendation_file(study).get(RECOMMENDATION, "{}")) for study in (before, after))
     if not old.get("deployment"):
         return
     chosen = [old["deployment"], *old["tied"]]
@@ -64,10 +65,6 @@ def _recommendation(before: Study, after: Study) -> Iterator[Finding]:
         yield Finding("recommendation", "not settled", text)
     else:
         yield Finding("recommendation", "did not hold", f"{text}, now by {new['deployment'] or 'none'}")
-
-
-def _advice(study: Study) -> dict[str, Any]:
-    return dict(json.loads(recommendation_file(study).get(RECOMMENDATION, "{}")))
 
 
 def _comparisons(before: Study, after: Study) -> Iterator[Finding]:
