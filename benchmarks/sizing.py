@@ -10,7 +10,6 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, combinations, product
 
 import numpy as np
@@ -26,10 +25,11 @@ from dayzero.prediction.first_guess import predicted_guess, resampled
 from dayzero.prediction.fitting import Measured
 from dayzero.prediction.model import NoPrediction, StepModel
 from dayzero.records.definitions import CURRENT
-from dayzero.records.manifest import PlannedCase
+from dayzero.records.manifest import PlannedCase, PlannedDeployment
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.timings import Header, Objective, Request
-from dayzero.rules.choice import Candidate, Choice, choose, replicas_for
+from dayzero.rules.candidate import Candidate, replicas_for
+from dayzero.rules.choice import Choice
 from dayzero.rules.goal import Reading, answer, guess_capacity, read_load
 from dayzero.rules.search import EarlyStop, Search
 from dayzero.rules.steps import RULES, Assessment, Evidence
@@ -102,10 +102,10 @@ class Study:
             if goal.demand:
                 self.searches.append(self._search(str(start)))
 
-    def candidate(self, name: str) -> Candidate:
-        return Candidate(name, answer(self.searches or self.ladder))
+    def candidate(self, name: str, goal: Goal) -> Candidate:
+        plan = PlannedDeployment(name=name)
+        return Candidate(goal, plan, answer(self.searches or self.ladder), by_capacity=bool(self.searches))
 
-    @cached_property
     def _model(self) -> StepModel:
         return StepModel.of(self._measured, Scheduler(self._server.decodes_during_prefill))
 
@@ -187,13 +187,15 @@ def trial(number: int, *, predicts: bool = True) -> Trial:
     # The TPOT that the middle rung has, so that luck decides whether a start keeps it.
     tpot_ms = sized[0].ladder[1].figures.latencies_ms["tpot"]
     at_rung = Goal(case="chat", tpot_ms=tpot_ms * chance.uniform(0.98, 1.05))
-    twins = [Study(server, lengths, at_rung, f"{number}/rung/{twin}").candidate(twin) for twin in "ab"]
-    return Trial(lengths, capacity, sized, choose(at_rung, twins, DEFAULT_MARGIN))
+    twins = [
+        Study(server, lengths, at_rung, f"{number}/rung/{twin}").candidate(twin, at_rung) for twin in "ab"
+    ]
+    return Trial(lengths, capacity, sized, Choice(at_rung, twins, DEFAULT_MARGIN))
 
 
 def between(one: Study, other: Study, demand: float) -> Choice:
     goal = GOAL.model_copy(update={"demand": demand})
-    return choose(goal, [one.candidate("one"), other.candidate("other")], DEFAULT_MARGIN)
+    return Choice(goal, [one.candidate("one", goal), other.candidate("other", goal)], DEFAULT_MARGIN)
 
 
 def _fleets(trials: list[Trial], starts: int) -> list[tuple[int, int]]:

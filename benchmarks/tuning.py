@@ -76,7 +76,7 @@ class Sweep:
     def _perform(self, decision: Decision, evidence: Evidence, start: Start) -> Evidence:
         if not start.engine.starts:
             return replace(evidence, failed_start="out of memory")
-        if decision.next_gate:
+        if decision.while_up in evidence.gates_to_run:
             self.seconds += GATE_S
             return replace(
                 evidence, gates_to_run=[], failed_gates=["fidelity"] if start.engine.broken else []

@@ -17,7 +17,6 @@ from provenance.scripted_hub import ScriptedHub, small_model
 from workbench import Workbench, until
 
 from dayzero.analysis import load
-from dayzero.judging.screening import stored_screening
 from dayzero.records.layout import ResultsDir
 from dayzero.report.files import summary_csv
 
@@ -141,7 +140,7 @@ class BadDay:
             return
         results = ResultsDir(self.bench.results)
         table = csv.DictReader(io.StringIO(summary_csv(load(results))))
-        decisions = stored_screening(results).decisions
+        decisions = load(results).screening.decisions
         dropped = {name for name, decision in decisions.items() if decision.status == "dropped"}
         rows = {row["deployment"]: row for row in table if row["metric"] == "output_throughput"}
         for name in {*rows, *(file.parts[-3] for file in self._accepted())}:

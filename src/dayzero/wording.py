@@ -120,6 +120,7 @@ _FORMATS: dict[str, Callable[..., str]] = {
     "brief": brief,
     "percent": percent,
     "duration": duration,
+    "rough_duration": rough_duration,
     "significant": significant,
     "range": lambda ends: " to ".join(map(str, dict.fromkeys(ends))),
 }
@@ -129,7 +130,7 @@ def fill(template: str, values: Mapping[str, object]) -> str:
     """Fill a template as `str.format` does, with more formats.
 
     `{n:count round}` gives "3 rounds", `{names:list}` "a, b and c", and `{ends:range}` "3 to 5". `percent`,
-    `duration`, `significant` and `brief` are the functions of those names.
+    `duration`, `rough_duration`, `significant` and `brief` are the functions of those names.
     `list` and `brief` may be followed by a limit. A part such as `[[ during {names:list}]]` is left out
     if its first value is absent, None or empty.
     """

@@ -6,7 +6,6 @@ import random
 from analysis.synthetic_records import Recorder
 
 from dayzero.analysis import load
-from dayzero.judging.screening import stored_screening
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.manifest import stated_deployment
 from dayzero.records.definitions import CURRENT
@@ -114,7 +113,7 @@ class Bench(Recorder):
         """Screen these candidates for as long as the screening asks, and then measure the finalists."""
         while due := [
             decision
-            for name, decision in stored_screening(self.results).decisions.items()
+            for name, decision in load(self.results).screening.decisions.items()
             if decision.reason == "unscreened" and name in speeds
         ]:
             name, plan = due[0].deployment, self.plans[due[0].deployment]
@@ -123,7 +122,7 @@ class Bench(Recorder):
             self._store(
                 slot, start, metrics=batching(case.concurrency, speeds[name]) | others, definitions=CURRENT
             )
-        screening = stored_screening(self.results)
+        screening = load(self.results).screening
         for name, speed in speeds.items():
             for case in self.plans[name].cases:
                 if screening.is_due(name, case.name) and case.concurrency:
@@ -141,7 +140,8 @@ class Bench(Recorder):
         return dict(self.load().candidates[["deployment", "outcome"]].to_numpy())
 
     def flaws(self):
-        return {name: reason.code for name, reason in self.load().recommendation.flaws.items()}
+        candidates = self.load().recommendation.candidates
+        return {name: candidate.flaw.code for name, candidate in candidates.items() if candidate.flaw}
 
     def questions(self):
         return [question["reason"] for question in self.stored()["undecided"]]

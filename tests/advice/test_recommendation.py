@@ -51,7 +51,7 @@ def test_the_confirmed_capacity_sizes_and_prices_the_fleet(bench):
         "tied": ["c"],
         "undecided": [],
     }
-    lead = made.load().recommendation.choice.leads["a"]
+    lead = made.load().recommendation.leads["a"]
     assert lead.confirmed
     assert 1.3 < lead.low < lead.ratio == pytest.approx(1.5) and 1.5 < lead.high < 1.7
 
@@ -62,7 +62,7 @@ def test_without_a_demand_the_best_load_is_priced(bench):
     made.ladder("b", {1: 2, 8: 12}, cards=2, joules_per_output_token=0.72)
     stored, advice = made.stored(), made.load().recommendation
     assert (stored["status"], stored["deployment"], stored["replicas"]) == ("recommended", "b", None)
-    lead, costs = advice.choice.leads["a"], advice.costs(advice.best)
+    lead, costs = advice.leads["a"], advice.best.costs
     assert 1.17 < lead.low < 1.2 < lead.high < 1.23
     assert (costs.gpu_hours, costs.kwh) == pytest.approx((2 / 4.32, 0.2), rel=0.005)
     assert costs.million_tokens == pytest.approx(5 / 4.32 * 100 / 228, rel=0.005)
@@ -243,7 +243,7 @@ def test_an_overloaded_rate_is_not_kept_and_equal_rates_are_tied(bench):
             made.measure(name, f"chat-r{rate}", metrics(min(rate * 0.98, highest), ttft), notes=doubts)
     assert made.outcomes() == {"slow": "behind", "fast": "recommended", "alike": "tied"}
     assert made.stored()["requests_per_second"] == 8
-    gain = made.load().recommendation.choice.leads["slow"]
+    gain = made.load().recommendation.leads["slow"]
     assert (gain.ratio, gain.low, gain.high) == pytest.approx((2, 1, 4), rel=1e-3)
 
 
@@ -254,7 +254,7 @@ def test_a_gain_rests_on_the_completed_rate_where_the_offered_one_is_not_proved(
             doubts = OVERLOADED if rate > kept else []
             made.measure(name, f"chat-r{rate}", metrics(min(rate, completed)), noise=0, notes=doubts)
     assert made.stored()["requests_per_second"] == 6
-    assert made.load().recommendation.choice.leads["slow"].ratio == pytest.approx(6 / 4)
+    assert made.load().recommendation.leads["slow"].ratio == pytest.approx(6 / 4)
 
 
 @pytest.mark.parametrize(
@@ -307,7 +307,7 @@ def test_a_sweep_is_recommended_from_its_finalists_and_shows_what_each_value_did
     study, found = made.load(), made.stored()
     assert study.complete
     assert found["flags"] == {"--max-num-seqs": 256, "FAST": 1}
-    assert study.recommendation.choice.leads["a"].ratio == pytest.approx(1.8, rel=0.01)
+    assert study.recommendation.leads["a"].ratio == pytest.approx(1.8, rel=0.01)
     assert study.candidates["outcome"].value_counts().to_dict() == {
         "dropped": 2,
         "failed": 2,

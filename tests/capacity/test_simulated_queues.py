@@ -9,9 +9,8 @@ from capacity.queues import SHAPES, Batching, Limiter, Slots
 from dayzero.metrics.queueing import trend_of
 from dayzero.metrics.requests import Requests
 from dayzero.records.timings import Guess, Objective, Request
-from dayzero.rules.overload import is_overloaded
 from dayzero.rules.search import EarlyStop
-from dayzero.rules.steps import Evidence, fewest_requests, shows_percentile
+from dayzero.rules.steps import Evidence, fewest_requests, is_overloaded, shows_percentile
 from dayzero.study.cases import Slo
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 import pytest
 
-from dayzero.judging.screening import stored_screening
+from dayzero.analysis import load
 from dayzero.provenance.convert import convert
 from dayzero.records.layout import ResultsDir
 
@@ -50,14 +50,14 @@ def test_the_fastest_candidate_is_rejected_by_its_fidelity_gate(workbench, smol,
     broken, sound = "a+model-cut.gguf", "a+ubatch-size-96"
 
     bench.run("screening")
-    ungated = stored_screening(ResultsDir(bench.results)).decisions
+    ungated = load(ResultsDir(bench.results)).screening.decisions
     assert ungated[broken].status == "finalist"
     assert ungated[broken].rate > 1.5 * max(ungated["a"].rate, ungated[sound].rate)
 
     small = {"passages": 2, "positions": 8, "long_tokens": 256, "new_tokens": 4, "concurrency": 2}
     bench.study |= {"checks": ["fidelity"], "gates": ["fidelity"], "fidelity": small}
     bench.run("report")
-    gated = stored_screening(ResultsDir(bench.results)).decisions
+    gated = load(ResultsDir(bench.results)).screening.decisions
     assert gated[broken].reason == "failed_gate"
     assert gated[broken].detail.startswith("gate fidelity: reference: fail")
     assert gated[sound].reason in ("contender", "measured", "cannot_win")

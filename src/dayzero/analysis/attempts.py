@@ -1,21 +1,16 @@
-"""The frame of attempts: the accepted ones, and those that failed, were replaced or are stale."""
-
-from __future__ import annotations
+"""The attempts that were accepted, failed, were replaced or are stale, and how long they took."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dayzero.analysis.results import Outcome
+from dayzero.analysis.results import Outcome, StudyResults
 from dayzero.records.base import Attempt
 from dayzero.records.catalogue import metric
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.rounds import RoundRecord
+from dayzero.rules.durations import START, Took
 from dayzero.wording import listing
-
-if TYPE_CHECKING:
-    from dayzero.analysis.study import Study
 
 _NAMES = ["deployment", "case", "round", "group", "attempt"]
 _FLAGS = ["accepted", "valid", "current"]
@@ -23,7 +18,7 @@ _COUNTS = ["accepted_attempt", "failed_requests"]
 _TIMES = ["started_at", "ended_at"]
 
 
-def attempts_frame(study: Study) -> pd.DataFrame:
+def attempts_frame(study: StudyResults) -> pd.DataFrame:
     """A row for each attempt at a round (`case`, `round`) or at a group of checks (`group`)."""
     rows = []
     for deployment in study.deployments:
@@ -80,3 +75,17 @@ def _describe_result(attempt: RoundRecord | ChecksRecord) -> str:
     if attempt.valid and throughput:
         return f"it had given {metric('output_throughput').amount(throughput)}"
     return ""
+
+
+def durations(study: StudyResults) -> list[Took]:
+    """Of the starts that served and the rounds that count, without their warm-ups."""
+    spans: list[tuple[str, str, float | None, float | None]] = []
+    for own in study.deployments:
+        spans += [(own.name, START, start.began_at, start.ready_at) for start in own.serving_starts]
+    for case in study.cases:
+        spans += [(case.deployment, case.name, one.started_at, one.ended_at) for one in case.accepted]
+    return [
+        Took(deployment, subject, ended - began)
+        for deployment, subject, began, ended in spans
+        if began is not None and ended is not None
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dayzero.analysis.environment import HARDWARE, environment_facts
-from dayzero.analysis.faking import faking_settings
+from dayzero.analysis.settings import faking_settings
 from dayzero.analysis.speculation import on_random_words
 from dayzero.analysis.study import Study
 from dayzero.records.rounds import Metrics

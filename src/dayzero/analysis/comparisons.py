@@ -35,6 +35,7 @@ def judged_values_frame(study: Study) -> pd.DataFrame:
 
 
 def values_frame(study: Study, cases: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """A row for each round and metric of these rows of `matrix`, as `compare_deployments` takes it."""
     described = cases[["deployment", "case", "label", "exact_output", "uniform"]]
     own = study.rounds.merge(described, how="left").dropna(subset="label")
     own["start"] = own["start_group"]
@@ -72,9 +73,9 @@ def load_changes_frame(study: Study) -> pd.DataFrame:
     for title, family in matrix.groupby("family_title", sort=False):
         keys = [shown.key for shown in headline(family)[:3]]
         for deployment, own in grouped(rows.get(title, []), attrgetter("deployment")).items():
-            wanted += [
-                (deployment, *step, key) for step in _steps([str(row.case) for row in own]) for key in keys
-            ]
+            cases = [str(row.case) for row in own]
+            steps = [*pairwise(cases), (cases[0], cases[-1])] if len(cases) > 2 else pairwise(cases)
+            wanted += [(deployment, *step, key) for step in steps for key in keys]
     pairs = pd.DataFrame(wanted, columns=_NAMES)
     if pairs.empty:
         return pairs.reindex(columns=[*_NAMES, *_FIGURES]).astype({"ratio": float})
@@ -84,12 +85,5 @@ def load_changes_frame(study: Study) -> pd.DataFrame:
     as_heavier = cells.add_suffix("_b").reset_index().rename(columns={"case": "heavier"})
     pairs = pairs.merge(as_lighter).merge(as_heavier)
     # All changes on one deployment are corrected together, like the cells of one pair of deployments.
-    named = pairs.assign(
-        deployment_a=pairs["deployment"], deployment_b=pairs["deployment"], case="", label=""
-    )
-    return pairs[_NAMES].join(judge(named, study.margin)[_FIGURES])
-
-
-def _steps(cases: list[str]) -> list[tuple[str, str]]:
-    neighbours = list(pairwise(cases))
-    return [*neighbours, (cases[0], cases[-1])] if len(cases) > 2 else neighbours
+    sides = {"deployment_a": pairs["deployment"], "deployment_b": pairs["deployment"]}
+    return pairs[_NAMES].join(judge(pairs.assign(**sides, case="", label=""), study.margin)[_FIGURES])

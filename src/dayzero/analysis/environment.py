@@ -1,28 +1,22 @@
 """What each deployment ran on, from the records of the starts that served its results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dayzero.analysis.results import DeploymentResults
-from dayzero.analysis.settings import loaded_models
+from dayzero.analysis.results import DeploymentResults, StudyResults
+from dayzero.analysis.settings import loaded_models, settings_by_deployment
 from dayzero.engines.registry import ENGINE_PACKAGES
 from dayzero.hardware.vendors import VENDORS
 from dayzero.records.provenance import Weights
 from dayzero.records.starts import StartRecord
-from dayzero.wording import count
-
-if TYPE_CHECKING:
-    from dayzero.analysis.study import Study
+from dayzero.wording import count, grouped
 
 HARDWARE = (*dict.fromkeys(vendor.noun for vendor in VENDORS.values()), "CPU", "Stated hardware")
 """The facts that say what a deployment ran on, the most informative first."""
 
 
-def environment_facts(study: Study) -> dict[str, dict[str, str]]:
+def environment_facts(study: StudyResults) -> dict[str, dict[str, str]]:
     """Collect each deployment's facts. A fact that changed between starts lists each of its values."""
     return {deployment.name: _facts(deployment) for deployment in study.deployments}
 
@@ -34,23 +28,20 @@ def by_deployment(facts: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
     return pd.DataFrame(known, index=items).rename_axis(index="item", columns="deployment")
 
 
-def host_labels(study: Study) -> dict[str, str]:
-    """Number the hosts, so that a report can tell them apart without naming them."""
-    hosts = dict.fromkeys(
-        start.host for deployment in study.deployments for start in deployment.starts if start.host
-    )
-    return {host: f"host {number}" for number, host in enumerate(hosts, 1)}
+def environment_frame(study: StudyResults) -> pd.DataFrame:
+    return by_deployment(environment_facts(study))
+
+
+def settings_frame(study: StudyResults) -> pd.DataFrame:
+    return by_deployment(settings_by_deployment(study))
 
 
 def _facts(deployment: DeploymentResults) -> dict[str, str]:
     pairs = [("Engine", deployment.plan.engine), ("Stated hardware", deployment.plan.hardware)]
     for start in deployment.serving_starts:
         pairs += _start_facts(start, loaded_models(deployment, start))
-    values_by_name: dict[str, list[str]] = {}
-    for name, value in pairs:
-        if value:
-            values_by_name.setdefault(name, []).append(value)
-    return {name: " / ".join(dict.fromkeys(values)) for name, values in values_by_name.items()}
+    by_name = grouped(dict.fromkeys(pair for pair in pairs if pair[1]), lambda pair: pair[0])
+    return {name: " / ".join(value for _, value in same) for name, same in by_name.items()}
 
 
 def _start_facts(start: StartRecord, models: dict[str, Weights]) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dayzero.analysis.headline import headline
+from dayzero.analysis.headline import MATRIX_KINDS, headline
 from dayzero.analysis.shapes import slo_limits
 from dayzero.records.catalogue import Metric
 
@@ -80,9 +80,9 @@ class Family:
         return f"Family {self.title}"
 
 
-def families(study: Study, kinds: tuple[str, ...]) -> list[Family]:
-    """Cases that share a family name but send different requests form separate families."""
-    matrix = study.matrix[study.matrix["kind"].isin(kinds)]
+def families(study: Study, *kinds: str) -> list[Family]:
+    """The families of these kinds that have a valid round; by default, all but searches and soaks."""
+    matrix = study.matrix[study.matrix["kind"].isin(kinds or MATRIX_KINDS)]
     found: list[Family] = []
     for (title, _), cases in matrix.groupby(["family_title", "kind"], sort=False):
         if cases["valid_rounds"].any():

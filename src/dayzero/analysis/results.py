@@ -1,4 +1,4 @@
-"""The parts of a `Study`: what the records say of each deployment, case and round."""
+"""What the records say of a study, and of each of its deployments, cases and rounds."""
 
 import math
 import statistics
@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
+from dayzero.errors import DayzeroError, suggest
+from dayzero.judging.screening import Screening, screening_of
 from dayzero.judging.slots import Slots
 from dayzero.records.base import Attempt
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.layout import ResultsDir
-from dayzero.records.manifest import PlannedCase, PlannedDeployment
+from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import R, Slot, State
 from dayzero.records.starts import StartRecord
@@ -126,7 +128,55 @@ class DeploymentResults:
         return [start for start in self.starts if start.id in used] or self.current_starts[-1:]
 
 
-def read_deployment(results: ResultsDir, plan: PlannedDeployment) -> DeploymentResults:
+@dataclass(frozen=True, eq=False, repr=False)
+class StudyResults:
+    """A `Study` without its frames."""
+
+    records: ResultsDir
+    manifest: Manifest
+    deployments: list[DeploymentResults]
+    """Each with only the cases and checks that the screening of a sweep has left to it."""
+    screening: Screening
+
+    @classmethod
+    def read(cls, records: ResultsDir) -> Self:
+        manifest = records.manifest()
+        screening = screening_of(records, manifest.goal, manifest.deployments)
+        deployments = [_read_deployment(records, screening.narrowed(plan)) for plan in manifest.deployments]
+        return cls(records, manifest, deployments, screening)
+
+    @property
+    def names(self) -> list[str]:
+        return [deployment.name for deployment in self.deployments]
+
+    @property
+    def margin(self) -> float:
+        """The least difference that matters, as a share."""
+        return self.manifest.margin
+
+    @cached_property
+    def cases(self) -> list[CaseResults]:
+        return [case for deployment in self.deployments for case in deployment.cases]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every planned round and group of checks has an accepted result."""
+        return all(outcome.accepted for own in self.deployments for _, outcome in own.outcomes())
+
+    def deployment(self, name: str) -> DeploymentResults:
+        for deployment in self.deployments:
+            if deployment.name == name:
+                return deployment
+        raise DayzeroError(f"the study has no deployment {name}; {suggest(name, self.names)}")
+
+    def case(self, deployment: str, name: str) -> CaseResults:
+        cases = {case.name: case for case in self.deployment(deployment).cases}
+        if name not in cases:
+            raise DayzeroError(f"{deployment} has no case {name}; {suggest(name, cases)}")
+        return cases[name]
+
+
+def _read_deployment(results: ResultsDir, plan: PlannedDeployment) -> DeploymentResults:
     slots, cases = Slots(results, plan), []
     for case in plan.cases:
         rounds = {number: Outcome(slot) for number, slot in slots.rounds(case).items()}

@@ -1,27 +1,21 @@
 """The frames about measurements: cases, rounds, their parts, and single requests."""
 
-from __future__ import annotations
-
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dayzero.analysis.results import CaseResults
+from dayzero.analysis.results import CaseResults, StudyResults
 from dayzero.analysis.shapes import load_name, shape
 from dayzero.metrics.streams import is_without_text, latencies_ms, succeeded
 from dayzero.records import timings
 from dayzero.records.manifest import PlannedCase
 from dayzero.records.notes import joined
 from dayzero.records.rounds import RoundRecord
-from dayzero.rules.likeness import comparable_groups, other_settings
-
-if TYPE_CHECKING:
-    from dayzero.analysis.study import Study
+from dayzero.rules.likeness import Load, comparable_groups, other_settings
 
 Row = dict[str, Any]
 
@@ -61,14 +55,14 @@ def _workload(plan: PlannedCase) -> Row:
     return {name: getattr(plan, name) for name in _WORKLOAD}
 
 
-def _accepted(study: Study) -> Iterator[tuple[CaseResults, Row, RoundRecord]]:
+def _accepted(study: StudyResults) -> Iterator[tuple[CaseResults, Row, RoundRecord]]:
     for case in study.cases:
         for number, outcome in case.rounds.items():
             if outcome.accepted:
                 yield case, case.where | {"round": number}, outcome.accepted
 
 
-def rounds_frame(study: Study) -> pd.DataFrame:
+def rounds_frame(study: StudyResults) -> pd.DataFrame:
     """Build a row for each accepted round. It holds all that a verdict needs, as rounds.csv is read back."""
     plans = {deployment.name: deployment.plan for deployment in study.deployments}
     versions = {
@@ -98,7 +92,7 @@ def _date(time: float | None) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}" if time else ""
 
 
-def summary_frame(study: Study) -> pd.DataFrame:
+def summary_frame(study: StudyResults) -> pd.DataFrame:
     rows = [
         case.where | {"metric": key} | vars(stat) for case in study.cases for key, stat in case.stats.items()
     ]
@@ -106,7 +100,7 @@ def summary_frame(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["deployment", "case", "metric", *types]).astype(types)
 
 
-def matrix_frame(study: Study) -> pd.DataFrame:
+def matrix_frame(study: StudyResults) -> pd.DataFrame:
     labels = _labels(study)
     rows = []
     for position, case in enumerate(study.cases):
@@ -129,27 +123,27 @@ def matrix_frame(study: Study) -> pd.DataFrame:
     return _frame(rows, [*columns, "speed", *_TRAITS])
 
 
-def _labels(study: Study) -> dict[int, str]:
+def _labels(study: StudyResults) -> dict[int, str]:
     """Label each case, by its position. Two cases have the same label only if they are comparable."""
-    plans = [case.plan for case in study.cases]
-    dropped = [case.medians.get("dropped") for case in study.cases]
-    groups = comparable_groups(plans, imported=study.manifest.imported, dropped=dropped)
-    groups_per_name = Counter(plans[group[0]].name for group in groups)
+    by_name: dict[str, dict[int, Load]] = {}
+    for position, case in enumerate(study.cases):
+        load = Load.of(case.plan, imported=study.manifest.imported, dropped=case.medians.get("dropped"))
+        by_name.setdefault(case.name, {})[position] = load
     labels: dict[int, str] = {}
-    taken = set()
-    for group in groups:
-        plan = plans[group[0]]
-        label = plan.name
-        if groups_per_name[plan.name] > 1:
-            label += f" ({', '.join(filter(None, [shape(plan), load_name(plan)]))})"
-        if label in taken:
-            label += f", as on {study.cases[group[0]].deployment}"
-        taken.add(label)
-        labels |= dict.fromkeys(group, label)
+    for name, loads in by_name.items():
+        groups, taken = comparable_groups(loads), set()
+        for group in groups:
+            first, label = study.cases[group[0]], name
+            if len(groups) > 1:
+                label += f" ({', '.join(filter(None, [shape(first.plan), load_name(first.plan)]))})"
+            if label in taken:
+                label += f", as on {first.deployment}"
+            taken.add(label)
+            labels |= dict.fromkeys(group, label)
     return labels
 
 
-def steps_frame(study: Study) -> pd.DataFrame:
+def steps_frame(study: StudyResults) -> pd.DataFrame:
     rows = [
         step.metrics
         | names
@@ -160,7 +154,7 @@ def steps_frame(study: Study) -> pd.DataFrame:
     return _frame(rows, [*_ROUND_KEY, "rate", "met", "outcome", "why"])
 
 
-def windows_frame(study: Study) -> pd.DataFrame:
+def windows_frame(study: StudyResults) -> pd.DataFrame:
     rows = [
         window.metrics | names | {"start_s": window.start_s, "end_s": window.end_s}
         for _, names, record in _accepted(study)
@@ -169,7 +163,7 @@ def windows_frame(study: Study) -> pd.DataFrame:
     return _frame(rows, [*_ROUND_KEY, "start_s", "end_s"])
 
 
-def parts_frame(study: Study) -> pd.DataFrame:
+def parts_frame(study: StudyResults) -> pd.DataFrame:
     rows = [
         metrics | names | {"part": part}
         for _, names, record in _accepted(study)
@@ -178,7 +172,7 @@ def parts_frame(study: Study) -> pd.DataFrame:
     return _frame(rows, [*_ROUND_KEY, "part"])
 
 
-def doubts_frame(study: Study) -> pd.DataFrame:
+def doubts_frame(study: StudyResults) -> pd.DataFrame:
     """A row for each reason to think that some `metrics` of a valid round look better than they are."""
     rows = [
         names | {"code": doubt.code, "text": doubt.text, "metrics": doubt.doubted_metrics}

@@ -1,34 +1,31 @@
-"""A deployment's settings as rows, so that deployments can be compared in one table."""
-
-from __future__ import annotations
+"""A deployment's settings as rows, so that they can be compared in one table, and searched."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dayzero.analysis.results import DeploymentResults
-from dayzero.engines.registry import MEANINGS
+from dayzero.analysis.results import DeploymentResults, StudyResults
+from dayzero.engines.registry import ENGINES, MEANINGS, RANDOM_WEIGHTS
 from dayzero.records.provenance import Weights
 from dayzero.records.starts import StartRecord
 from dayzero.study.command import parse_command
 from dayzero.study.command_arguments import HUB_NAME, Invocation
 from dayzero.wording import grouped
 
-if TYPE_CHECKING:
-    from dayzero.analysis.study import Study
-
 _ROW_NAMES = {flag: name for name, flags in MEANINGS.items() for flag in flags}
 _ADDRESSES = ("--host", "--port", "port", "url", "host")
+_SIMULATING = {name for engine in ENGINES.values() for name in engine.simulating_variables}
+_OFF = re.compile(r"(?i)|0|0\.0+|-[\d.]+|false|no?|off")
+_SYNTHETIC_ACCEPTANCE = re.compile(r"synthetic[-_]acceptance[-_](?:length|rates)(?!\W*null)")
 
 
-def settings_by_deployment(study: Study) -> dict[str, dict[str, str]]:
+def settings_by_deployment(study: StudyResults) -> dict[str, dict[str, str]]:
     """Each deployment's rows. The values of a setting that is given several times are joined."""
     settings = {}
     for deployment in study.deployments:
-        by_name = grouped(setting_rows(_without_unconfirmed_models(deployment)), lambda row: row[0])
-        settings[deployment.name] = {
-            name: ", ".join(value for _, value in rows) for name, rows in by_name.items()
-        }
+        by_name = grouped(_rows(_without_unconfirmed_models(deployment)), lambda row: row[0])
+        settings[deployment.name] = {name: ", ".join(text for _, text in by_name[name]) for name in by_name}
     return settings
 
 
@@ -58,19 +55,11 @@ def _without_unconfirmed_models(deployment: DeploymentResults) -> dict[str, Any]
     return settings
 
 
-def commands(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The command of each process. A deployment with a single process has it under the name ""."""
-    processes = settings.get("processes") or {"": settings}
-    return {name: process["command"] for name, process in processes.items() if process.get("command")}
-
-
 def calls_of(deployment: DeploymentResults) -> list[Invocation]:
-    """The calls of a server in all its commands."""
-    return [
-        call
-        for command in commands(deployment.plan.settings).values()
-        for call in parse_command(command).calls
-    ]
+    """The calls of a server in the commands of all its processes."""
+    settings: dict[str, Any] = deployment.plan.settings
+    commands = (process.get("command") for process in (settings.get("processes") or {"": settings}).values())
+    return [call for command in commands if command for call in parse_command(command).calls]
 
 
 def differing(columns: Sequence[Mapping[str, str]]) -> list[str]:
@@ -80,17 +69,31 @@ def differing(columns: Sequence[Mapping[str, str]]) -> list[str]:
     return [name for name in names if len({column.get(name) for column in known}) > 1]
 
 
-def setting_rows(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def faking_settings(settings: Mapping[str, Any]) -> list[str]:
+    """Name the settings that make an engine simulate its work. Some public recipes contain them."""
+    found = []
+    for row, value in _rows(settings):
+        name = row.rpartition(": ")[2]
+        if name in _SIMULATING and not _OFF.fullmatch(value):
+            found.append(name)
+        elif (name, value) == RANDOM_WEIGHTS:
+            found.append(f"{name} {value}")
+        elif match := _SYNTHETIC_ACCEPTANCE.search(f"{name} {value}"):
+            found.append(match[0])
+    return list(dict.fromkeys(found))
+
+
+def _rows(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in settings.items():
         if name == "command":
             yield from ((prefix + flag, text) for flag, text in _command_rows(value))
         elif name == "processes":
             for process, process_settings in value.items():
-                yield from setting_rows(process_settings, f"{process}: ")
+                yield from _rows(process_settings, f"{process}: ")
         elif name == "env":
             yield from ((prefix + variable, str(text)) for variable, text in value.items())
         elif isinstance(value, dict) and value and name != "extra_body":
-            yield from setting_rows(value, f"{prefix}{name}.")
+            yield from _rows(value, f"{prefix}{name}.")
         elif name not in _ADDRESSES:
             yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -102,11 +105,8 @@ def _command_rows(command: str) -> Iterator[tuple[str, str]]:
         name, value = word.partition()
         yield name, value.text
     for call in parsed.calls:
-        wrappers = [
-            word
-            for word in call.wrappers
-            if word not in call.assignments and word.text not in ("exec", "env")
-        ]
+        commands = (word for word in call.wrappers if word not in call.assignments)
+        wrappers = (word for word in commands if word.text not in ("exec", "env"))
         yield "Program", " ".join(word.text for word in (*wrappers, *call.program, *call.positionals))
         for flag in call.flags:
             if flag.name not in _ADDRESSES:

@@ -33,13 +33,10 @@ def reports_drafts(deployment: DeploymentResults) -> bool:
 
 def speculates(deployment: DeploymentResults) -> bool:
     """Whether its rounds show drafts, or its command asks for them."""
-    if reports_drafts(deployment):
-        return True
-    calls = calls_of(deployment)
-    return any(
+    return reports_drafts(deployment) or any(
         usual_spelling(flag.name).partition(".")[0] in SPECULATION_FLAGS
         and [word.text.lower() for word in flag.values] != ["none"]
-        for call in calls
+        for call in calls_of(deployment)
         for flag in call.flags
     )
 

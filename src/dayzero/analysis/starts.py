@@ -1,22 +1,15 @@
 """The frames about server starts, their probes, and the samples taken while they lived."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dayzero.analysis.environment import host_labels
-from dayzero.analysis.results import DeploymentResults
+from dayzero.analysis.results import DeploymentResults, StudyResults
 from dayzero.records.starts import StartRecord
 from dayzero.records.telemetry import Card, Sample, read_lines, read_samples
-
-if TYPE_CHECKING:
-    from dayzero.analysis.study import Study
 
 CARD_TROUBLES = ("throttled", "clock_lost", "foreign_process", "foreign_memory")
 _LOGGED_TIMES = ["load_weights_s", "compile_s", "capture_graphs_s"]
@@ -28,13 +21,15 @@ _MOST_SAMPLES_DRAWN = 2000
 _SLIVERS = 400  # the number of time intervals to which a start with more samples is reduced
 
 
-def starts_frame(study: Study) -> pd.DataFrame:
+def starts_frame(study: StudyResults) -> pd.DataFrame:
     """Build a row for each start.
 
     `serving` marks the starts that served accepted results, or the latest when none did. For a deployment
     with several processes, the log's facts are the longest times and the smallest cache.
     """
-    hosts = host_labels(study)
+    # Hosts are numbered, so that a report can tell them apart without naming them.
+    names = dict.fromkeys(start.host for own in study.deployments for start in own.starts if start.host)
+    hosts = {name: f"host {number}" for number, name in enumerate(names, 1)}
     rows = [
         {
             "deployment": deployment.name,
@@ -88,7 +83,7 @@ def _is_eventful(deployment: DeploymentResults, start: StartRecord) -> bool:
     )
 
 
-def probes_frame(study: Study) -> pd.DataFrame:
+def probes_frame(study: StudyResults) -> pd.DataFrame:
     """A row for each probe of each process of the starts that served results."""
     fields = ["process", "status", "waived", "summary", "remedy", "evidence"]
     rows = [
@@ -100,17 +95,18 @@ def probes_frame(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["deployment", "probe", *fields])
 
 
-def telemetry_frame(study: Study, deployment: DeploymentResults) -> pd.DataFrame:
-    """Every sample. It is built in batches, since samples take far less room in a frame than as objects."""
+def telemetry_frame(study: StudyResults, deployment: str) -> pd.DataFrame:
+    """A row for each sample of a deployment's processes, and one for each `card` in it."""
+    # In batches, since samples take far less room in a frame than as objects.
     frames = [
         _samples_frame(start.id, batch)
-        for start in deployment.starts
-        for batch in _batches(_telemetry_file(study, deployment.name, start.id), _BATCH)
+        for start in study.deployment(deployment).starts
+        for batch in _batches(_telemetry_file(study, deployment, start.id), _BATCH)
     ]
     return pd.concat(frames, ignore_index=True) if frames else _samples_frame("", [])
 
 
-def telemetry_to_draw(study: Study, deployment: str, start: str) -> pd.DataFrame:
+def telemetry_to_draw(study: StudyResults, deployment: str, start: str) -> pd.DataFrame:
     """Read a bounded number of one start's samples, with the columns of `Study.telemetry`.
 
     A long start is cut into short intervals. In each, every process and GPU gets two rows: its lowest
@@ -120,10 +116,8 @@ def telemetry_to_draw(study: Study, deployment: str, start: str) -> pd.DataFrame
     total = sum(1 for _ in read_lines(path))
     if total <= _MOST_SAMPLES_DRAWN:
         return _samples_frame(start, list(read_samples(path)))
-    samples_per_interval = math.ceil(total / _SLIVERS)
-    return pd.concat(
-        [_extremes(start, batch) for batch in _batches(path, samples_per_interval)], ignore_index=True
-    )
+    intervals = _batches(path, math.ceil(total / _SLIVERS))
+    return pd.concat([_extremes(start, samples) for samples in intervals], ignore_index=True)
 
 
 def _extremes(start: str, samples: list[Sample]) -> pd.DataFrame:
@@ -134,7 +128,7 @@ def _extremes(start: str, samples: list[Sample]) -> pd.DataFrame:
     return pd.concat([lowest, highest]).reset_index()[frame.columns]
 
 
-def _telemetry_file(study: Study, deployment: str, start: str) -> Path:
+def _telemetry_file(study: StudyResults, deployment: str, start: str) -> Path:
     return study.records.start_dir(deployment, start) / "telemetry.jsonl"
 
 

@@ -1,9 +1,6 @@
 """A study's records as tidy DataFrames. Tables, plots, `compare` and `audit` all read these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import pandas as pd
 
@@ -12,30 +9,22 @@ from dayzero.analysis.accuracy import accuracy_comparisons_frame
 from dayzero.analysis.attempts import attempts_frame
 from dayzero.analysis.check_results import check_results_frame, judged_checks
 from dayzero.analysis.comparisons import judged_values_frame, load_changes_frame, values_frame
-from dayzero.analysis.effects import effects_frame
-from dayzero.analysis.environment import by_deployment, environment_facts
-from dayzero.analysis.families import Family, families
+from dayzero.analysis.environment import environment_frame, settings_frame
+from dayzero.analysis.families import families
 from dayzero.analysis.fidelity import fidelity_frame, positions_frame
-from dayzero.analysis.goal_frames import candidates_frame, loads_frame
-from dayzero.analysis.headline import MATRIX_KINDS
 from dayzero.analysis.headroom import headroom_frame
 from dayzero.analysis.model_facts import models_frame
 from dayzero.analysis.predictions import Question, length_curves_frame, lone_requests_frame
-from dayzero.analysis.recommendation import Recommendation, recommend
-from dayzero.analysis.results import CaseResults, DeploymentResults, read_deployment
-from dayzero.analysis.settings import settings_by_deployment
+from dayzero.analysis.recommendation import candidates_frame, loads_frame, recommend
+from dayzero.analysis.results import StudyResults
 from dayzero.analysis.speculation import by_position
 from dayzero.analysis.starts import probes_frame, starts_frame, telemetry_frame
-from dayzero.analysis.swept import swept_frame, with_swept
+from dayzero.analysis.swept import effects_frame, swept_frame, with_swept
 from dayzero.analysis.time_spent import time_spent_frame
-from dayzero.errors import DayzeroError, suggest
 from dayzero.judging.fidelity import StoredFidelity
-from dayzero.judging.screening import Screening, screening_of
 from dayzero.judging.slots import Slots
 from dayzero.prediction.evidence import model_of
 from dayzero.prediction.model import StepModel
-from dayzero.records.layout import ResultsDir
-from dayzero.records.manifest import Manifest
 from dayzero.rules.comparison import compare_deployments
 from dayzero.wording import count, listing
 
@@ -44,16 +33,8 @@ _FRAMES = """\
   .requests(deployment, case) .telemetry(deployment) .predict(deployment, ...), and more in docs/python.md"""
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
+class Study(StudyResults):
     """Each frame is built when it is first asked for. Only `attempts` has unaccepted rounds."""
-
-    records: ResultsDir
-    manifest: Manifest
-    deployments: list[DeploymentResults]
-    """Each with only the cases and checks that the screening of a sweep has left to it."""
-    screening: Screening
-    _step_models: dict[str, StepModel] = field(default_factory=dict)
 
     # docs/python.md says what a row of each of these frames is.
     acceptance = cached_property(by_position)
@@ -62,6 +43,9 @@ class Study:
     check_results = cached_property(check_results_frame)
     doubts = cached_property(rounds.doubts_frame)
     effects = cached_property(effects_frame)
+    environment = cached_property(environment_frame)
+    fidelity = cached_property(fidelity_frame)
+    fidelity_positions = cached_property(positions_frame)
     headroom = cached_property(headroom_frame)
     length_curves = cached_property(length_curves_frame)
     load_changes = cached_property(load_changes_frame)
@@ -69,6 +53,7 @@ class Study:
     models = cached_property(models_frame)
     parts = cached_property(rounds.parts_frame)
     probes = cached_property(probes_frame)
+    settings = cached_property(settings_frame)
     starts = cached_property(starts_frame)
     steps = cached_property(rounds.steps_frame)
     swept = cached_property(swept_frame)
@@ -78,34 +63,12 @@ class Study:
     windows = cached_property(rounds.windows_frame)
 
     checks = cached_property(judged_checks)
+    recommendation = cached_property(recommend)
     judged_values = cached_property(judged_values_frame)
 
-    @classmethod
-    def read(cls, records: ResultsDir) -> Self:
-        manifest = records.manifest()
-        screening = screening_of(records, manifest.goal, manifest.deployments)
-        deployments = [read_deployment(records, screening.narrowed(plan)) for plan in manifest.deployments]
-        return cls(records, manifest, deployments, screening)
-
-    @property
-    def names(self) -> list[str]:
-        return [deployment.name for deployment in self.deployments]
-
-    @property
-    def margin(self) -> float:
-        """The least difference that matters, as a share."""
-        return self.manifest.margin
-
-    @cached_property
-    def cases(self) -> list[CaseResults]:
-        return [case for deployment in self.deployments for case in deployment.cases]
-
-    @property
-    def complete(self) -> bool:
-        """Whether every planned round and group of checks has an accepted result."""
-        return all(
-            outcome.accepted for deployment in self.deployments for _, outcome in deployment.outcomes()
-        )
+    families = families
+    telemetry = telemetry_frame
+    values = values_frame
 
     @cached_property
     def stored_fidelity(self) -> StoredFidelity:
@@ -138,11 +101,6 @@ class Study:
         return with_swept(rounds.matrix_frame(self), self.swept, before="family_title")
 
     @cached_property
-    def recommendation(self) -> Recommendation | None:
-        """What to deploy. None for a study without a goal."""
-        return recommend(self, self.manifest.goal) if self.manifest.goal else None
-
-    @cached_property
     def candidates(self) -> pd.DataFrame:
         """A row for each deployment: its `outcome` under the goal, and the rate that it kept.
 
@@ -164,33 +122,9 @@ class Study:
         return compare_deployments(self.judged_values, self.names, self.margin)
 
     @cached_property
-    def fidelity(self) -> pd.DataFrame:
-        """A row for each check of `fidelity` on each deployment: `mean_kl`, `p99_kl` and `top_agreement`."""
-        return fidelity_frame(self)
-
-    @cached_property
-    def fidelity_positions(self) -> pd.DataFrame:
-        """A row for each position that those checks compared: its `kl`, and each side's likeliest token."""
-        return positions_frame(self)
-
-    @cached_property
     def tool_call_failures(self) -> pd.DataFrame:
         """A row for each cause and blame on each deployment, with one request as a `curl` command."""
         return tool_calls.failures_frame(self.tool_call_requests)
-
-    @cached_property
-    def environment(self) -> pd.DataFrame:
-        """A row for each fact of the hardware and software, and a column for each deployment."""
-        return by_deployment(environment_facts(self))
-
-    @cached_property
-    def settings(self) -> pd.DataFrame:
-        """A row for each flag, variable and setting, and a column for each deployment."""
-        return by_deployment(settings_by_deployment(self))
-
-    def values(self, cases: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
-        """A row for each round and metric of these rows of `matrix`, as `compare_deployments` takes it."""
-        return values_frame(self, cases, metrics)
 
     def requests(self, deployment: str, case: str) -> pd.DataFrame:
         """A row for each measured request of a case. One that failed has an `error` and no latencies."""
@@ -205,14 +139,6 @@ class Study:
         requests = pd.concat([part for part in parts if not part.empty] or parts, ignore_index=True)
         return requests[requests["error"].isna()]
 
-    def families(self, *kinds: str) -> list[Family]:
-        """The families of these kinds that have a valid round; by default, all but searches and soaks."""
-        return families(self, kinds or MATRIX_KINDS)
-
-    def telemetry(self, deployment: str) -> pd.DataFrame:
-        """A row for each sample of a deployment's processes, and one for each `card` in it."""
-        return telemetry_frame(self, self.deployment(deployment))
-
     def predict(self, deployment: str, **question: object) -> "pd.Series[float]":
         """Predict a load: `input_tokens` and `output_tokens`, at a `concurrency` or a `rate`, for so many
         `requests`. With `ttft_ms`, `tpot_ms` or `e2el_ms` in place of a load, predict the capacity.
@@ -223,22 +149,14 @@ class Study:
         errors = {f"{name}_error": found.errors[name] for name in found.metrics}
         return pd.Series(found.metrics | errors, name=deployment, dtype=float)
 
+    @cached_property
+    def _step_models(self) -> dict[str, StepModel]:
+        return {}
+
     def step_model(self, deployment: str) -> StepModel:
         if deployment not in self._step_models:
             self._step_models[deployment] = model_of(Slots(self.records, self.deployment(deployment).plan))
         return self._step_models[deployment]
-
-    def deployment(self, name: str) -> DeploymentResults:
-        for deployment in self.deployments:
-            if deployment.name == name:
-                return deployment
-        raise DayzeroError(f"the study has no deployment {name}; {suggest(name, self.names)}")
-
-    def case(self, deployment: str, name: str) -> CaseResults:
-        cases = {case.name: case for case in self.deployment(deployment).cases}
-        if name not in cases:
-            raise DayzeroError(f"{deployment} has no case {name}; {suggest(name, cases)}")
-        return cases[name]
 
     def __repr__(self) -> str:
         valid = sum(len(case.accepted) for case in self.cases)

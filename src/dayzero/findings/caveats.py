@@ -46,18 +46,12 @@ def wide_spread(study: Study) -> list[Values]:
             if (stat := case.stats.get(shown.key)) and stat.median > 0:
                 share = (stat.max - stat.min) / stat.median
                 if share > (_WIDE_THROUGHPUT if shown.higher_is_better else _WIDE_LATENCY):
-                    wide.append(
-                        case.where | {"metric": shown.key, "min": stat.min, "max": stat.max, "share": share}
-                    )
+                    spread = {"metric": shown.key, "min": stat.min, "max": stat.max, "share": share}
+                    wide.append(case.where | spread)
     return sorted(wide, key=lambda values: -values["share"])
 
 
-@caveat(
-    "info",
-    "Different starts.",
-    "The rounds of {deployment} come from {starts} starts.",
-    see="starts",
-)
+@caveat("info", "Different starts.", "The rounds of {deployment} come from {starts} starts.", see="starts")
 def different_starts(study: Study) -> Iterator[Values]:
     """Several starts are no caveat where the study asks for them."""
     for deployment in study.deployments:

@@ -53,15 +53,11 @@ def _clause(values: Values) -> str:
 
 
 def _host_load(side: Circumstances) -> Values:
-    others, stolen = (
-        max(metrics.get(key) or 0 for metrics in side.disturbed)
-        for key in ("host_other_cpu_percent", "host_steal_percent")
-    )
     return {
         "deployment": side.name,
         "rounds": len(side.disturbed),
-        "other_cores": others / 100,
-        "stolen_percent": stolen,
+        "other_cores": max(metrics.get("host_other_cpu_percent") or 0 for metrics in side.disturbed) / 100,
+        "stolen_percent": max(metrics.get("host_steal_percent") or 0 for metrics in side.disturbed),
     }
 
 

@@ -1,10 +1,10 @@
 """Where the time went: what the chunk times and the engine's log say of why a deployment is that fast."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from statistics import median
+from statistics import median_high
 
 import pandas as pd
 
@@ -19,13 +19,19 @@ from dayzero.records import timings
 from dayzero.records.base import DamagedRecord
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.starts import StartRecord
-from dayzero.rules import diagnosis
-from dayzero.rules.diagnosis import Figures
+from dayzero.rules.goal import medians
 from dayzero.rules.host import was_disturbed
 from dayzero.wording import fill, grouped
 
 cause = partial(finding, listed=2, see="diagnosis")
 _REMEDY = "[[ Try {remedy}.]]"
+_LEAST_STALL_SHARE, _LEAST_STALL_MS = 0.15, 20
+_LEAST_CAPPED_SHARE = 0.1
+_MERGED = 1.5
+_SET_BY_FREEZE = 1.5
+_LEAST_FIRST_EXTRA_S = 0.5
+
+Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,11 @@ class _Case:
 
     @cached_property
     def medians(self) -> Figures:
-        return _medians(self.rounds.values())
+        return medians(self.rounds.values())
+
+    @property
+    def steps_per_chunk(self) -> float:
+        return self.medians.get("tokens_per_chunk", 0) / self.medians.get("spec_acceptance_length", 1)
 
     def values(self, code: str, size: str) -> Values:
         """What every finding states. Its `round` is the one in which the metric `size` is greatest."""
@@ -49,12 +59,6 @@ class _Case:
             "round": max(self.rounds, key=lambda number: self.rounds[number].get(size, 0)),
             "remedy": engine.remedies.get(code, "") if engine else "",
         }
-
-
-def _medians(rounds: Iterable[Figures]) -> Figures:
-    """Each over the rounds that have it."""
-    values = grouped((item for own in rounds for item in own.items()), lambda item: item[0])
-    return {key: median(value for _, value in items) for key, items in values.items()}
 
 
 def _figures(outcome: Outcome[RoundRecord], record: RoundRecord) -> Figures:
@@ -95,7 +99,8 @@ def prefill_stalls(study: Study) -> list[Values]:
         case.values("prefill_stalls", "prefill_stall_ratio")
         | {"share": case.medians["prefill_stall_ratio"], "stall_ms": case.medians["prefill_stall_ms"]}
         for case in _cases(study)
-        if diagnosis.has_stalls(case.medians)
+        if case.medians.get("prefill_stall_ratio", 0) >= _LEAST_STALL_SHARE
+        and case.medians.get("prefill_stall_ms", 0) >= _LEAST_STALL_MS
     ]
     return _greatest_first(found, "share")
 
@@ -129,11 +134,21 @@ def freeze(study: Study) -> list[Values]:
                 "most": max(own["freezes"] for own in frozen),
                 "shortest_ms": min(lengths),
                 "longest_ms": max(lengths),
-                "sets": diagnosis.set_by_freezes(_medians(frozen)),
+                "sets": _set_by_freezes(medians(frozen)),
                 "busy_host": any(map(was_disturbed, frozen)),
             }
         )
     return _greatest_first(found, "longest_ms")
+
+
+def _set_by_freezes(typical: Figures) -> dict[str, list[float]]:
+    """For each latency whose P95 is far lower without the frozen time: that P95 with it and without."""
+    found = {}
+    for latency in "ttft", "tpot":
+        stated, unfrozen = typical.get(f"p95_{latency}_ms", 0), typical.get(f"p95_unfrozen_{latency}_ms", 0)
+        if 0 < _SET_BY_FREEZE * unfrozen <= stated:
+            found[latency] = [stated, unfrozen]
+    return found
 
 
 def frozen_figures(findings: pd.DataFrame) -> set[tuple[str, str, str]]:
@@ -169,7 +184,7 @@ def running_cap(study: Study) -> list[Values]:
             "stated": _stated_cap(case.deployment),
         }
         for case in _cases(study)
-        if diagnosis.is_capped(list(case.rounds.values()))
+        if median_high(own.get("capped_ratio", 0) for own in case.rounds.values()) >= _LEAST_CAPPED_SHARE
     ]
     return _greatest_first(found, "share")
 
@@ -187,6 +202,7 @@ def _stated_cap(deployment: DeploymentResults) -> int | None:
     advice="The server's front end is behind its engine, and sends several steps at once.",
 )
 def merged_chunks(study: Study) -> list[Values]:
+    """Chunks that grew with the load. Drafts, a stream interval or a gateway enlarge them at any load."""
     found = []
     families = grouped(_cases(study), lambda case: (case.deployment.name, case.results.plan.family))
     for family in families.values():
@@ -199,7 +215,7 @@ def merged_chunks(study: Study) -> list[Values]:
                 "lightest_tokens": lightest.medians["tokens_per_chunk"],
             }
             for case in family
-            if diagnosis.merges_chunks(case.medians, lightest.medians)
+            if 0 < _MERGED * lightest.steps_per_chunk <= case.steps_per_chunk
         ]
     return _greatest_first(found, "tokens")
 
@@ -272,13 +288,14 @@ def _first_extra_s(deployment: DeploymentResults, start: StartRecord) -> float:
     ]
     if not rounds:
         return 0
-    extras = [diagnosis.first_request_extra_s(start.first_token_s or 0, min(own[1] for own in rounds))]
+    firsts = [(start.first_token_s or 0, min(own[1] for own in rounds))]
     _, later_s, folder, is_uniform = min(rounds, key=lambda own: own[0].started_at or 0)
     with suppress(DamagedRecord):
         for path in folder.glob(f"warmup*{timings.SUFFIX}") if is_uniform else ():
             waits = [latencies_ms(one)[0] / 1e3 for one in timings.read_requests(path) if succeeded(one)]
-            extras.append(diagnosis.first_request_extra_s(min(waits, default=0), later_s))
-    return max(extras)
+            firsts.append((min(waits, default=0), later_s))
+    extras = (first - later for first, later in firsts if first - later >= max(_LEAST_FIRST_EXTRA_S, later))
+    return max(extras, default=0)
 
 
 @caveat(
@@ -292,9 +309,7 @@ def _first_extra_s(deployment: DeploymentResults, start: StartRecord) -> float:
 def engine_choices(study: Study) -> Iterator[Values]:
     for deployment in study.deployments:
         flags = [flag for call in calls_of(deployment) for flag in call.flags]
-        stated = {
-            usual_spelling(flag.name) for flag in flags if [word.text for word in flag.values] != ["auto"]
-        }
+        stated = {usual_spelling(one.name) for one in flags if [word.text for word in one.values] != ["auto"]}
         chosen = [
             f"{flag} {value}"
             for start in deployment.serving_starts

@@ -6,14 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from dayzero.analysis.durations import durations
-from dayzero.analysis.headline import MATRIX_KINDS
+from dayzero.analysis.attempts import durations
 from dayzero.analysis.study import Study
 from dayzero.findings.registry import Values, finding
 from dayzero.records.catalogue import metric
 from dayzero.rules.comparison import NO_INTERVAL
 from dayzero.rules.durations import START, usual_seconds
-from dayzero.wording import count, fill, grouped, percent, rough_duration
+from dayzero.wording import count, fill, percent, rough_duration
 
 STARTS = 3
 
@@ -21,32 +20,24 @@ STARTS = 3
 def _differing(cells: pd.DataFrame, margin: float) -> pd.DataFrame:
     """The cells with a verdict of better or worse, and those of single rounds that are beyond the margin."""
     is_single = (cells["obstacle"] == NO_INTERVAL) & ((cells["ratio"] - 1).abs() > margin)
-    return cells[
-        (cells["verdict"].isin(["better", "worse"]) | is_single)
-        & cells["ratio"].between(0, math.inf, "neither")
-    ]
+    differs = cells["verdict"].isin(["better", "worse"]) | is_single
+    return cells[differs & cells["ratio"].between(0, math.inf, "neither")]
 
 
 def _leads(study: Study, *, confirmed: bool) -> Iterator[Values]:
     """For each metric and each deployment that is ahead of another: its lead, as a share of the other."""
-    leads: list[Values] = []
+    leads: dict[tuple[str, str, str], list[tuple[float, str]]] = {}
     for cell in _differing(study.comparisons, study.margin).to_dict("records"):
         if cell["confirmed"] == confirmed:
-            candidate_leads = (cell["ratio"] > 1) == metric(cell["metric"]).higher_is_better
-            names = cell["candidate"], cell["baseline"]
-            ratio = cell["ratio"] if candidate_leads else 1 / cell["ratio"]
-            key = (cell["metric"], *(names if candidate_leads else names[::-1]))
-            leads.append({"key": key, "case": cell["case"], "lead": abs(ratio - 1)})
+            leader, behind, ratio = cell["candidate"], cell["baseline"], cell["ratio"]
+            if (ratio > 1) != metric(cell["metric"]).higher_is_better:
+                leader, behind, ratio = behind, leader, 1 / ratio
+            leads.setdefault((cell["metric"], leader, behind), []).append((abs(ratio - 1), cell["case"]))
     metrics = list(study.comparisons["metric"].unique())
-    groups = grouped(leads, lambda lead: lead["key"])
-    for key in sorted(groups, key=lambda key: (metrics.index(key[0]), -len(groups[key]))):
-        own = sorted(groups[key], key=lambda lead: lead["lead"])
-        yield dict(zip(("metric", "deployment", "behind"), key, strict=True)) | {
-            "case": own[-1]["case"],
-            "cases": len(own),
-            "least": own[0]["lead"],
-            "most": own[-1]["lead"],
-        }
+    for key, leader, behind in sorted(leads, key=lambda names: (metrics.index(names[0]), -len(leads[names]))):
+        shares, cases = zip(*sorted(leads[key, leader, behind], key=lambda lead: lead[0]), strict=True)
+        extent = {"case": cases[-1], "cases": len(cases), "least": shares[0], "most": shares[-1]}
+        yield {"metric": key, "deployment": leader, "behind": behind, **extent}
 
 
 def _lead(values: Values) -> str:
@@ -105,13 +96,11 @@ def _cost_of_confirming(study: Study, names: list[str]) -> Values:
     """Estimate the extra work. The first start keeps its share of the rounds; the rest is new."""
     ended = [took for took in durations(study) if took.deployment in names]
     measured = {(took.deployment, took.subject) for took in ended}
-    cases = study.matrix[(study.matrix["planned_rounds"] > 1) | (study.matrix["kind"] != "soak")]
-    totals = cases.set_index(["deployment", "case"])["planned_rounds"].clip(lower=STARTS)
-    rounds = {
-        item: int(total) - math.ceil(total / STARTS)
-        for item, total in zip(totals.index, totals, strict=True)
-        if item in measured
-    }
+    rounds = {}
+    for case in study.cases:
+        if (case.deployment, case.name) in measured and (case.plan.rounds > 1 or case.plan.kind != "soak"):
+            total = max(case.plan.rounds, STARTS)
+            rounds[case.deployment, case.name] = total - math.ceil(total / STARTS)
     starts = {(name, START): STARTS - 1 for name in names}
     seconds = sum(times * (usual_seconds(ended, *item) or 0) for item, times in (starts | rounds).items())
     return {
@@ -132,15 +121,13 @@ def _peak(values: Values) -> str:
 @finding("info", "More load gave less.", _peak, listed=2)
 def throughput_peak(study: Study) -> Iterator[Values]:
     changes = _differing(study.load_changes, study.margin)
-    falls = set(
-        changes.loc[changes["ratio"] < 1, ["deployment", "heavier", "metric"]].itertuples(index=False)
-    )
+    fell = changes.loc[changes["ratio"] < 1, ["deployment", "heavier", "metric"]]
+    falls = set(fell.itertuples(index=False))
     fallen = {(case, key) for _, case, key in falls}
-    for family in study.families(*MATRIX_KINDS):
+    for family in study.families():
         key = family.headline[0].key
-        if fallen.isdisjoint((case, key) for case in family.cases["case"]):
-            continue
-        if not family.is_sweep or key not in family.cases:
+        has_fallen = any((case, key) in fallen for case in family.cases["case"])
+        if not (has_fallen and family.is_sweep and key in family.cases):
             continue
         for deployment, own in family.cases.dropna(subset=key).groupby("deployment", sort=False):
             rows: list[dict[Any, Any]] = own[["case", key]].to_dict("records")

@@ -98,12 +98,8 @@ def _failed_starts(study: Study, *, recovered: bool) -> Iterator[Values]:
         starts = deployment.current_starts
         errors = [start.error for start in starts if start.error]
         if errors and recovered == (not starts[-1].error):
-            yield {
-                "deployment": deployment.name,
-                "failed": len(errors),
-                "total": len(starts),
-                "said": errors[-1],
-            }
+            counts = {"failed": len(errors), "total": len(starts)}
+            yield {"deployment": deployment.name, **counts, "said": errors[-1]}
 
 
 @finding(
@@ -116,10 +112,8 @@ def _failed_starts(study: Study, *, recovered: bool) -> Iterator[Values]:
 )
 def failed_requests(study: Study) -> Iterator[Values]:
     """A later success does not undo them."""
-    attempts = study.attempts
-    uncounted = attempts[
-        attempts["current"] & ~attempts["accepted"] & (attempts["failed_requests"].fillna(0) > 0)
-    ]
+    uncounted = study.attempts.query("current and not accepted")
+    uncounted = uncounted[uncounted["failed_requests"].fillna(0) > 0]
     for (deployment, case), own in uncounted.groupby(["deployment", "case"], sort=False):
         counts = {"failed": int(own["failed_requests"].sum()), "attempts": len(own)}
         yield {"deployment": deployment, "case": case, **counts, "said": own["cause"].iloc[-1] or "set aside"}
@@ -130,15 +124,10 @@ _SOAK = "In {case} on {deployment}, {failed:,} of {total:count request} failed[[
 
 @finding("problem", "Failures in the soak.", _SOAK, listed=4)
 def soak_failures(study: Study) -> Iterator[Values]:
-    for case in study.cases:
-        failed, completed = (
-            round(sum(record.metrics.get(key) or 0 for record in case.accepted))
-            for key in ("failed", "completed")
-        )
-        if case.plan.kind == "soak" and failed:
-            notes = [
-                note for record in case.accepted for note in record.notes if note.code == "soak_failures"
-            ]
+    for case in (case for case in study.cases if case.plan.kind == "soak"):
+        if failed := round(sum(record.metrics.get("failed") or 0 for record in case.accepted)):
+            completed = round(sum(record.metrics.get("completed") or 0 for record in case.accepted))
+            notes = [note for one in case.accepted for note in one.notes if note.code == "soak_failures"]
             said = notes[-1].values.get("said") if notes else None
             yield case.where | {"failed": failed, "total": failed + completed, "said": said}
 

@@ -40,9 +40,8 @@ def _notes(study: Study) -> list[tuple[str, str | None, Note]]:
     for deployment in study.deployments:
         for case in deployment.cases:
             found += [(deployment.name, case.name, note) for record in case.accepted for note in record.notes]
-        others = [
-            note for group in deployment.groups.values() if group.accepted for note in group.accepted.notes
-        ]
+        checked = (group.accepted for group in deployment.groups.values() if group.accepted)
+        others = [note for record in checked for note in record.notes]
         for start in deployment.serving_starts:
             others += [*start.caveats, *start.provenance.caveats]
         found += [(deployment.name, None, note) for note in others]

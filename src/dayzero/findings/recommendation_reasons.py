@@ -1,9 +1,9 @@
 """Says why each deployment is not the one to deploy."""
 
-from dayzero.analysis.recommendation import Recommendation
 from dayzero.findings.screening_reasons import why
 from dayzero.records.catalogue import metric
-from dayzero.rules.choice import Candidate, Lead
+from dayzero.rules.candidate import Candidate
+from dayzero.rules.choice import Choice, Lead
 from dayzero.rules.goal import Load, Reading, doubts_on_goal
 from dayzero.study.goal import Goal
 from dayzero.wording import brief, count, fill, listing, percent, significant
@@ -25,43 +25,40 @@ _EXCLUDED = {
     "no_case": "it has no case {case}",
     "failed_start": "its server did not start: {said:brief}",
     "failed_round": "a round of {case} failed: {said:brief}",
-    "not_measured": "it has no result yet",
+    "pending": "it has no result yet",
 }
 
 
-def reasons(found: Recommendation) -> dict[str, str]:
+def reasons(found: Choice) -> dict[str, str]:
     """Give a clause for each deployment. That of the leader is empty."""
     return {name: _reason(found, candidate) for name, candidate in found.candidates.items()}
 
 
-def _reason(found: Recommendation, candidate: Candidate) -> str:
-    goal, shown, excluded = found.goal, found.shown(candidate.name), candidate.excluded
-    if candidate is found.choice.leader:
+def _reason(found: Choice, candidate: Candidate) -> str:
+    goal, shown, excluded = found.goal, candidate.shown, candidate.excluded
+    if candidate is (leader := found.leader):
         return ""
-    if lead := found.choice.leads.get(candidate.name):
-        return f"it keeps {rate(shown.rate)} within the goal{_against_leader(found, candidate, lead)}"
+    if leader and (lead := found.leads.get(candidate.name)):
+        return f"it keeps {rate(shown.rate)} within the goal{_against(found, leader, lead)}"
     if excluded and "decision" not in excluded.values:
         return fill(_EXCLUDED[excluded.code], excluded.values)
-    if shown.nearest and not shown.best and (not excluded or excluded.code == "screened_miss"):
-        return (
-            f"it kept the goal at no load: {'in screening ' if excluded else ''}{miss(goal, shown.nearest)}"
-        )
+    if shown.nearest and not shown.best and (not excluded or excluded.code == "misses_goal"):
+        where = "in screening " if excluded else ""
+        return f"it kept the goal at no load: {where}{miss(goal, shown.nearest)}"
     if excluded:
         screened = f"; in screening it kept {rate(shown.rate)}" if shown.best else ""
         return brief(why(excluded.values["decision"])) + screened
     return f"the records cannot tell: {miss(goal, shown.loads[0])}"
 
 
-def _against_leader(found: Recommendation, other: Candidate, lead: Lead) -> str:
-    leader = found.choice.leader
-    assert leader
+def _against(found: Choice, leader: Candidate, lead: Lead) -> str:
     if lead.standing == "needs more":
-        return f", but {found.replicas(other)} of its replicas take more than the fleet of {leader.name}"
+        return f", but {lead.other.replicas} of its replicas take more than the fleet of {leader.name}"
     if lead.standing != "behind":
         return f", and the rounds cannot tell it from {leader.name}"
-    if missed := missed_where_kept(other, leader):
+    if missed := missed_where_kept(lead.other, leader):
         return f"; {miss(found.goal, missed)}"
-    return f", {percent(1 - 1 / lead.ratio)} less{per_size(found, other)} than {leader.name}"
+    return f", {percent(1 - 1 / lead.ratio)} less{per_size(found, lead)} than {leader.name}"
 
 
 def missed_where_kept(other: Candidate, leader: Candidate) -> Load | None:
@@ -69,16 +66,15 @@ def missed_where_kept(other: Candidate, leader: Candidate) -> Load | None:
 
     Their rates then differ by a step of the ladder, which says nothing of how much faster the leader is.
     """
+    missed = (load for load in other.answer.loads if load.missed)
     lighter, heavier = other.load.case.load, leader.load.case.load
-    return next(
-        (load for load in other.answer.loads if load.missed and lighter < load.case.load <= heavier), None
-    )
+    return next((load for load in missed if lighter < load.case.load <= heavier), None)
 
 
-def per_size(found: Recommendation, other: Candidate) -> str:
-    """Such as " per GPU", if its replicas differ in size from the leader's."""
-    basis, leader = found.choice.basis, found.choice.leader
-    return f" {PER_SIZE[basis]}" if leader and other.size(basis) != leader.size(basis) else ""
+def per_size(found: Choice, lead: Lead) -> str:
+    """Such as " per GPU", if the other's replicas differ in size from the leader's."""
+    is_unlike = found.leader and found.size(lead.other) != found.size(found.leader)
+    return f" {PER_SIZE[found.basis]}" if is_unlike else ""
 
 
 def rate(requests_a_second: float) -> str:
@@ -110,11 +106,10 @@ def _cause(goal: Goal, reading: Reading) -> str:
             )
         case "overloaded":
             return "the server did not keep up, and its queue grew"
+        case "failures" if failed := round(reading.metrics.get("failed") or 0):
+            return f"{count(failed, 'request')} failed"
         case "failures":
-            failed = round(reading.metrics.get("failed") or 0)
-            return (
-                f"{count(failed, 'request')} failed" if failed else "the server failed in an earlier attempt"
-            )
+            return "the server failed in an earlier attempt"
         case "doubted":
             return f"its figures are in doubt: {brief(doubts_on_goal(goal, reading.record)[0].text)}"
         case "unmeasured":

@@ -56,8 +56,8 @@ class Screening:
         decision = self.decisions.get(plan.name)
         if not decision or decision.status == "pending":
             return plan
-        cases = [case for case in plan.cases if self.is_due(plan.name, case.name)]
         if decision.status == "finalist":
+            cases = [case for case in plan.cases if case.name not in decision.skipped]
             return plan.model_copy(update={"cases": cases})
         ran = self.evidence[plan.name].gates_done
         checks = {group: key for group, key in plan.checks.items() if group in ran}
@@ -80,12 +80,6 @@ class Screening:
             self.record().write(results.screening_file)
         else:
             results.screening_file.unlink(missing_ok=True)
-
-
-def stored_screening(results: ResultsDir) -> Screening:
-    """Derive the screening of the study as it was last run."""
-    manifest = results.manifest()
-    return screening_of(results, manifest.goal, manifest.deployments)
 
 
 def screening_of(results: ResultsDir, goal: Goal | None, plans: Sequence[PlannedDeployment]) -> Screening:

@@ -16,12 +16,12 @@ from dayzero.records.manifest import PlannedCase, PlannedDeployment
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import R, Slot
 from dayzero.records.starts import StartRecord
+from dayzero.rules.candidate import gpus_of
 from dayzero.rules.changes import differing
 from dayzero.rules.check_gates import unmet
 from dayzero.rules.fidelity import obstacle_of
 from dayzero.rules.goal import goal_cases
 from dayzero.rules.host import was_disturbed
-from dayzero.rules.replica import gpus_of
 from dayzero.rules.screening import Evidence, ReferenceState, Step
 from dayzero.study.checks import RETESTS
 from dayzero.study.fidelity import GROUP as FIDELITY
@@ -91,7 +91,7 @@ def _counting(slot: Slot[R]) -> R | None:
 
 def _tried(slot: Slot[R]) -> list[R]:
     """The attempts for the study as it stands. One that was killed says nothing."""
-    return [one for one in slot.attempts() if slot.is_current(one) and not one.has("interrupted")]
+    return [one for one in slot.current() if not one.has("interrupted")]
 
 
 def _failures(slot: Slot[R]) -> list[R]:
@@ -166,8 +166,7 @@ def _seconds(slots: Slots, ladder: list[PlannedCase], starts: Starts) -> tuple[f
     No round of the full measurement enters either, so that the finalists stay the same while it runs.
     """
     screened: list[Slot[Any]] = [*map(slots.checks, _gate_groups(slots.plan)), *map(slots.screening, ladder)]
-    current = (attempt for slot in screened for attempt in filter(slot.is_current, slot.attempts()))
-    ended = [attempt for attempt in current if attempt.ended_at and attempt.start in starts]
+    ended = [one for slot in screened for one in slot.current() if one.ended_at and one.start in starts]
     loading: list[float] = []
     checking: list[float] = []
     climbing: list[float] = []
@@ -184,11 +183,6 @@ def _seconds(slots: Slots, ladder: list[PlannedCase], starts: Starts) -> tuple[f
     full += sum(climbing) * max(case.rounds for case in ladder)
     for case in slots.plan.cases:
         if case not in ladder:  # it takes its stated time, or a mean step's
-            full += case.rounds * (_stated_seconds(case) or mean(climbing))
+            arriving_s = case.requests / case.rate if case.requests and case.rate else None
+            full += case.rounds * (case.settings.duration or arriving_s or mean(climbing))
     return spent, full
-
-
-def _stated_seconds(case: PlannedCase) -> float | None:
-    if case.settings.duration:
-        return case.settings.duration
-    return case.requests / case.rate if case.requests and case.rate else None

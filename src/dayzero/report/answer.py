@@ -5,8 +5,6 @@ import math
 
 import pandas as pd
 
-from dayzero.analysis.goal_frames import typical_latencies_ms
-from dayzero.analysis.recommendation import Recommendation
 from dayzero.analysis.shapes import shape
 from dayzero.analysis.study import Study
 from dayzero.analysis.swept import changes_text
@@ -19,57 +17,53 @@ from dayzero.findings.recommendation_reasons import (
     reasons,
 )
 from dayzero.report.fidelity_views import kl_text, share_text
-from dayzero.report.recommendation_file import request_fields
 from dayzero.report.text import Point
 from dayzero.report.views.findings import by_kind
-from dayzero.rules.choice import Candidate, Lead
+from dayzero.rules.candidate import Candidate
+from dayzero.rules.choice import Choice, Lead
 from dayzero.wording import count, listing, money, percent, signed_percent, significant
 
 _MOST_RULED_OUT = 3
+_TO_ACCEPT = (
+    " It is quantised. To allow that, give “fidelity: {accept: …}” the highest mean KL that you accept."
+)
 
 
-def answer(study: Study, found: Recommendation) -> Point:
-    details = [*_weaknesses(study, found), *_ruled_out(found)]
+def answer(study: Study, found: Choice) -> Point:
+    details = [*_weaknesses(study, found), *_ruled_out(study, found)]
     if best := found.best:
-        what = f"Deploy {best.name}{_identity(study, best)}."
+        what = f"Deploy {best.name}."
         if found.tied:
             what = f"Deploy {best.name}, or {listing(found.tied, 3)}: a tie."
+        elif recipe := best.plan.recipe:
+            changes = changes_text(best.plan.swept, found.candidates[recipe].plan.swept)
+            what = f"Deploy {best.name}, which is {recipe} with {changes}."
         is_sure = study.complete and not any(point.tone for point in details)
-        return Point(what, _how_sure(study, found, best), "good" if is_sure else "warn", details)
+        return Point(what, _how_sure(found, best), "good" if is_sure else "warn", details)
     if found.status == "none":
         return Point("No deployment meets the goal.", _nearest(found), "bad", details)
-    leader = found.choice.leader
+    leader = found.leader
     so_far = f"{leader.name} has the best figures so far, but a rerun could change that." if leader else ""
     return Point("Not decided yet.", so_far, "warn", details)
 
 
-def _identity(study: Study, best: Candidate) -> str:
-    plan = study.deployment(best.name).plan
-    if not plan.recipe:
-        return ""
-    return (
-        f", which is {plan.recipe} with {changes_text(plan.swept, study.deployment(plan.recipe).plan.swept)}"
-    )
-
-
-def _how_sure(study: Study, found: Recommendation, best: Candidate) -> str:
-    leads = found.choice.leads
-    starts = 1 if best.is_external else len({reading.record.start for reading in best.load.readings})
+def _how_sure(found: Choice, best: Candidate) -> str:
+    starts = 1 if best.plan.is_external else len({reading.record.start for reading in best.load.readings})
     measured = f"on {count(starts, 'start')} of its server"
-    if not leads:
+    if not found.leads:
         only = "is the only sound deployment that keeps" if len(found.candidates) > 1 else "keeps"
         return f"It {only} the goal, measured {measured}."
     if found.tied:
         return f"{count(starts, 'start')} of each show no difference that the measurement can resolve."
     # Against what one would deploy without the study, or else against the next best.
-    name = min(leads, key=lambda name: (not found.candidates[name].is_default, leads[name].ratio))
-    other, lead = found.candidates[name], leads[name]
+    lead = min(found.leads.values(), key=lambda lead: (not lead.other.is_default, lead.ratio))
+    name = lead.other.name
     sure = f"confirmed {measured}" if lead.confirmed else "measured once, but by more than starts differ"
     if lead.standing == "needs more":
         return f"It serves the demand with a smaller fleet than {name}, whose replicas have another size."
-    if missed := missed_where_kept(other, best):
+    if missed := missed_where_kept(lead.other, best):
         return f"It keeps the goal at {missed.case.name}, where {name} does not; that is {sure}."
-    more = f"{percent(lead.ratio - 1)} more{per_size(found, other)}"
+    more = f"{percent(lead.ratio - 1)} more{per_size(found, lead)}"
     return f"It serves {more} than {name}{_interval(lead)}, {sure}."
 
 
@@ -80,16 +74,15 @@ def _interval(lead: Lead) -> str:
     return f" (95% interval: {signed_percent(lead.low - 1)} {high})"
 
 
-def _nearest(found: Recommendation) -> str:
-    usable = (name for name in found.candidates if found.outcome(name) == "misses the goal")
-    missed = {name: load for name in usable if (load := found.shown(name).nearest)}
+def _nearest(found: Choice) -> str:
+    missed = {one.name: load for one in found.with_outcome("misses the goal") if (load := one.shown.nearest)}
     if not missed:
         return "The table of candidates says what rules out each one."
     name = min(missed, key=lambda name: missed[name].distance)
     return f"The nearest was {name}: {miss(found.goal, missed[name])}."
 
 
-def _weaknesses(study: Study, found: Recommendation) -> list[Point]:
+def _weaknesses(study: Study, found: Choice) -> list[Point]:
     """The first finding of each code that bears on the answer."""
     points = []
     for kind, same in by_kind(study.findings):
@@ -101,16 +94,21 @@ def _weaknesses(study: Study, found: Recommendation) -> list[Point]:
     return points
 
 
-def _ruled_out(found: Recommendation) -> list[Point]:
+def _ruled_out(study: Study, found: Choice) -> list[Point]:
     """Name the deployments that are not sound, since their speed may tempt."""
-    why = reasons(found)
-    return [Point(f"Not {name}:", f"{why[name]}.") for name in list(found.flaws)[:_MOST_RULED_OUT]]
+    why, quantised = reasons(found), set(study.findings.query("code == 'quantised'")["deployment"])
+    points = []
+    for name, candidate in found.candidates.items():
+        if flaw := candidate.flaw:
+            by_fidelity = flaw.code == "diverges" or flaw.values.get("gate", "").startswith("fidelity")
+            remedy = _TO_ACCEPT if by_fidelity and name in quantised else ""
+            points.append(Point(f"Not {name}:", f"{why[name]}.{remedy}"))
+    return points[:_MOST_RULED_OUT]
 
 
-def figures_of(study: Study, found: Recommendation, best: Candidate) -> pd.DataFrame:
+def figures_of(study: Study, found: Choice, best: Candidate) -> pd.DataFrame:
     """The small table: a few short rows, so that a phone shows it whole."""
-    goal, load, costs, replicas = found.goal, best.load, found.costs(best), found.replicas(best)
-    currency = best.price.currency if best.price else None
+    goal, load, costs, replicas = found.goal, best.load, best.costs, best.replicas
     rows = {"Requests": shape(load.case, with_limits=False)}
     if goal.demand:
         rows["Demand"] = rate(goal.demand)
@@ -125,29 +123,26 @@ def figures_of(study: Study, found: Recommendation, best: Candidate) -> pd.DataF
     elif load.case.settings.trace:
         pace = "arriving as in the trace"
     rows["One replica serves"] = f"{rate(load.rate)}, {pace}"
-    for latency, value in typical_latencies_ms(load).items():
+    for latency, value in load.latencies_ms.items():
         rows[latency_name(goal, latency)] = f"{significant(value)} ms (limit: {goal.limits[latency]:,g} ms)"
     if costs.hour:
-        rows["Cost at the demand" if goal.demand else "Cost of a replica"] = (
-            f"{money(costs.hour, currency)} an hour"
-        )
+        label = "Cost at the demand" if goal.demand else "Cost of a replica"
+        rows[label] = f"{money(costs.hour, best.currency)} an hour"
     if costs.million_output_tokens:
-        rows["A million output tokens"] = money(costs.million_output_tokens, currency)
+        rows["A million output tokens"] = money(costs.million_output_tokens, best.currency)
     rows |= _divergence(study, found, best)
-    if fields := request_fields(study, best):
+    if fields := best.request_fields:
         rows["Every request must carry"] = json.dumps(fields, ensure_ascii=False)
     return pd.DataFrame({"value": rows}).rename_axis("item")
 
 
-def _divergence(study: Study, found: Recommendation, best: Candidate) -> dict[str, str]:
+def _divergence(study: Study, found: Choice, best: Candidate) -> dict[str, str]:
     """Say how close its answers are to its reference's. If it is the reference, take the next best."""
-    leads = found.choice.leads
+    leads = found.leads
     rows = study.fidelity.query("check == 'reference' and status == 'pass'").to_dict("records")
     passed = {frozenset([row["deployment"], row["reference"]]): row for row in rows}
     for other in *sorted(leads, key=lambda name: leads[name].ratio), *found.candidates:
         if row := passed.get(frozenset([best.name, other])):
-            same = share_text(row["top_agreement"])
-            return {
-                f"Answers against {other}": f"{same} the same top token, mean KL {kl_text(row['mean_kl'])}"
-            }
+            same, kl = share_text(row["top_agreement"]), kl_text(row["mean_kl"])
+            return {f"Answers against {other}": f"{same} the same top token, mean KL {kl}"}
     return {}

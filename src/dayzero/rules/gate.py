@@ -11,7 +11,7 @@ from dayzero.records.rounds import Metrics
 from dayzero.records.timings import INTERRUPTED, STOPPED_EARLY, WORKER_DIED, Expected
 from dayzero.rules.endings import Ending, Endings, among, has_right_input, has_right_output
 from dayzero.rules.hits import is_below_ideal
-from dayzero.rules.overload import is_overloaded
+from dayzero.rules.steps import is_overloaded
 from dayzero.study.cases import Case, Validity
 from dayzero.study.kinds import Kind
 

@@ -4,8 +4,10 @@ docs/recommendation.md explains the rules.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import itemgetter
 from statistics import median
 from typing import Literal
 
@@ -15,7 +17,6 @@ from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.records.timings import Guess
 from dayzero.rules.luck import NOISE
 from dayzero.rules.steps import shows_percentile
-from dayzero.rules.work import WORK_METRICS
 from dayzero.study.goal import Goal
 from dayzero.wording import grouped
 
@@ -146,15 +147,15 @@ class Load:
             self.is_search or not goal.limits or shows_percentile(*self.sample, goal.percentile)
         )
 
-    def typical(self, metric: str) -> float | None:
-        """The median of a metric over its rounds."""
-        values = [value for reading in self.readings if (value := reading.metrics.get(metric)) is not None]
-        return median(values) if values else None
+    @cached_property
+    def medians(self) -> dict[str, float]:
+        return medians(reading.metrics for reading in self.readings)
 
     @property
-    def work(self) -> Metrics:
-        """The medians that rules/work.py reads."""
-        return {key: self.typical(key) for key in WORK_METRICS}
+    def latencies_ms(self) -> dict[str, float]:
+        """For each latency that the goal limits, the median over its rounds, at the goal's percentile."""
+        typical = medians(reading.figures.latencies_ms for reading in self.readings)
+        return {latency: typical[latency] for latency in self.readings[0].figures.latencies_ms}
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,12 @@ class Answer:
 
     def shows(self, goal: Goal) -> bool:
         return any(load.shows(goal) for load in self.loads)
+
+
+def medians(rounds: Iterable[Mapping[str, float | None]]) -> dict[str, float]:
+    """The median of each figure, over the rounds that have it."""
+    known = ((key, value) for figures in rounds for key, value in figures.items() if value is not None)
+    return {key: median(value for _, value in same) for key, same in grouped(known, itemgetter(0)).items()}
 
 
 def goal_cases(goal: Goal, cases: Iterable[PlannedCase]) -> list[PlannedCase]:

@@ -1,8 +1,7 @@
 """The one test of whether cases are alike, and so may be compared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Self
 
 from pydantic import JsonValue
@@ -89,20 +88,14 @@ def _spells_out_our_default(key: str, value: object) -> bool:
     return (key == "dataset" and str(value).startswith("random")) or (key, value) == ("random_range_ratio", 1)
 
 
-def comparable_groups(
-    plans: Sequence[PlannedCase], *, imported: bool, dropped: Sequence[float | None] = ()
-) -> list[list[int]]:
-    """Sort cases into groups in which any two may be compared. A group holds positions in `plans`."""
-    loads = [Load.of(plan, imported=imported, dropped=count) for plan, count in zip_longest(plans, dropped)]
+def comparable_groups(loads: Mapping[int, Load]) -> list[list[int]]:
+    """Sort the numbers of cases with one name into groups in which any two may be compared."""
     groups: list[list[int]] = []
-    groups_by_name: dict[str, list[list[int]]] = {}
-    for position, plan in enumerate(plans):
-        groups_with_name = groups_by_name.setdefault(plan.name, [])
-        for group in groups_with_name:
-            if not any(loads[position].differences(loads[member]) for member in group):
-                group.append(position)
+    for number, load in loads.items():
+        for group in groups:
+            if not any(load.differences(loads[member]) for member in group):
+                group.append(number)
                 break
         else:
-            groups.append([position])
-            groups_with_name.append(groups[-1])
+            groups.append([number])
     return groups

@@ -25,12 +25,9 @@ _Dropped = Literal["failed_start", "failed_gate", "failed_round", "misses_goal",
 _Untried = Literal["budget", "no_reference"]
 _Pending = Literal["unscreened", "awaits_reference", "waiting"]
 Reason = Literal[_Finalist, _Dropped, _Untried, _Pending]
-_STATUS: dict[Status, object] = {
-    "finalist": _Finalist,
-    "dropped": _Dropped,
-    "untried": _Untried,
-    "pending": _Pending,
-}
+_STATUS: dict[Status, object] = dict(
+    zip(get_args(Status), (_Finalist, _Dropped, _Untried, _Pending), strict=True)
+)
 UNSCREENED = ("unscreened", "awaits_reference")
 """While one deployment has such a reason, no finalist is chosen."""
 
@@ -81,19 +78,16 @@ class Decision:
     """The loads that were screened. They choose the finalists, and no recommendation is based on them."""
     skipped: list[str] = field(default_factory=list)
     """Of a finalist: the loads that are not measured, because a lighter one ended its ladder."""
-    next_gate: str = ""
-    next_case: str = ""
+    next_subject: str = ""
     """What its screening would do next: a group of checks, or else a round."""
+    next_case: str = ""
+    """That, if it is a round."""
     further_case: str = ""
     """A round that is worth measuring while the server is up, but not worth starting the server for."""
 
     @property
     def status(self) -> Status:
         return next(status for status, reasons in _STATUS.items() if self.reason in get_args(reasons))
-
-    @property
-    def next_subject(self) -> str:
-        return self.next_gate or self.next_case
 
     @property
     def while_up(self) -> str:
@@ -110,7 +104,7 @@ class _Ladder:
     """The screened loads of one deployment. Every score is a rate divided by the size of a replica."""
 
     def __init__(self, goal: Goal, evidence: Evidence) -> None:
-        self.name, self.evidence = evidence.name, evidence
+        self.evidence, self._demand = evidence, goal.demand
         self.readings: list[Reading] = []
         self.stop: Step | None = None
         """The first step without a reading. None if the ladder ended at its top, or far past the limits."""
@@ -166,14 +160,19 @@ class _Ladder:
         """The most that it may reach, the loads that are not screened yet included."""
         rates = [reading.rate for reading in self.readings if _chance_to_keep(reading)]
         if not self.is_climbed:
-            rates.append(self._rate_if_it_scales())
+            if not self.readings or not (load := self.readings[-1].case.load):
+                return math.inf
+            # The last rate, scaled to the heaviest load, is an upper bound: load makes no request faster.
+            rates.append(self.readings[-1].rate * self.evidence.steps[-1].case.load / load)
         return max(rates, default=0) / self.evidence.size
 
-    def _rate_if_it_scales(self) -> float:
-        """Scale the last rate to the heaviest load. That is an upper bound: load makes no request faster."""
-        if not self.readings or not (load := self.readings[-1].case.load):
-            return float("inf")
-        return self.readings[-1].rate * self.evidence.steps[-1].case.load / load
+    @property
+    def fleet(self) -> float:
+        """The size of the fleet that its screening suggests. 0 without a demand."""
+        if not self._demand:
+            return 0
+        rate = self.likely_score * self.evidence.size
+        return self.evidence.size * math.ceil(self._demand / rate) if rate else math.inf
 
 
 def _may_be_only_a_burst(goal: Goal, reading: Reading) -> bool:
@@ -207,34 +206,33 @@ def decide(goal: Goal, candidates: Sequence[Evidence]) -> dict[str, Decision]:
     ladders = [_Ladder(goal, evidence) for evidence in candidates]
     best = max((ladder.sure_score for ladder in ladders if ladder.is_sound), default=0)
     has_time = _has_time_to_screen(goal, candidates)
-    decisions = {ladder.name: _judge(ladder, best, has_time=has_time) for ladder in ladders}
-    if not any(decision.reason in UNSCREENED for decision in decisions.values()):
-        near = [ladder for ladder in ladders if decisions[ladder.name].reason == "waiting"]
-        behind = [ladder for ladder in ladders if decisions[ladder.name].reason == "cannot_win"]
-        for name, reason in _choose(goal, near, behind, ladders).items():
-            decisions[name] = replace(decisions[name], reason=reason)
-    for ladder in ladders:
-        if decisions[ladder.name].status != "finalist" and ladder.is_sound and ladder.is_measured:
-            decisions[ladder.name] = replace(decisions[ladder.name], reason="measured")
-    return decisions
+    decisions = {ladder: _judge(ladder, best, has_time=has_time) for ladder in ladders}
+    reasons = {ladder: decision.reason for ladder, decision in decisions.items()}
+    if not any(reason in UNSCREENED for reason in reasons.values()):
+        reasons |= _choose(goal, reasons, best)
+    for ladder, reason in reasons.items():
+        is_measured = reason not in get_args(_Finalist) and ladder.is_sound and ladder.is_measured
+        decisions[ladder] = replace(decisions[ladder], reason="measured" if is_measured else reason)
+    return {decision.deployment: decision for decision in decisions.values()}
 
 
 def _judge(ladder: _Ladder, best: float, *, has_time: bool) -> Decision:
     """Decide from its own evidence and the best score. A sound candidate near the best is `waiting`."""
     evidence, stop = ladder.evidence, ladder.stop
     reason, detail = _verdict(ladder, best, has_time=has_time)
-    decision = Decision(evidence.name, reason, detail, ladder.readings)
-    if reason in ("unscreened", "failed_start"):
-        if evidence.gates_to_run:
-            decision = replace(decision, next_gate=evidence.gates_to_run[0])
-        elif stop:
-            decision = replace(decision, next_case=stop.case.name)
-    elif reason == "waiting" and stop and not stop.failure:
-        decision = replace(decision, further_case=stop.case.name)
-    if ladder.is_climbed and ladder.readings:
-        above = evidence.steps[len(ladder.readings) :]
-        decision = replace(decision, skipped=[step.case.name for step in above if not step.is_measured])
-    return replace(decision, reason="recipe") if evidence.is_recipe and reason not in UNSCREENED else decision
+    gates = evidence.gates_to_run if reason in ("unscreened", "failed_start") else []
+    next_case = stop.case.name if stop and reason in ("unscreened", "failed_start") and not gates else ""
+    above = evidence.steps[len(ladder.readings) :] if ladder.is_climbed and ladder.readings else []
+    return Decision(
+        evidence.name,
+        "recipe" if evidence.is_recipe and reason not in UNSCREENED else reason,
+        detail,
+        ladder.readings,
+        skipped=[step.case.name for step in above if not step.is_measured],
+        next_subject=gates[0] if gates else next_case,
+        next_case=next_case,
+        further_case=stop.case.name if reason == "waiting" and stop and not stop.failure else "",
+    )
 
 
 def _verdict(ladder: _Ladder, best: float, *, has_time: bool) -> tuple[Reason, str]:
@@ -271,41 +269,29 @@ def _has_time_to_screen(goal: Goal, candidates: Sequence[Evidence]) -> bool:
     return mean(screening or [0]) + full <= _seconds_left(goal, candidates)
 
 
-def _choose(
-    goal: Goal, near: list[_Ladder], behind: list[_Ladder], ladders: list[_Ladder]
-) -> dict[str, Reason]:
+def _choose(goal: Goal, so_far: dict[_Ladder, Reason], best: float) -> dict[_Ladder, Reason]:
     """Choose the likeliest winners, as many as the goal and its budget allow.
 
     Places that those near the best leave free go to those that one unlucky start may have put behind, and
     to replicas of a size that suits a low demand.
     """
-    sound = [ladder for ladder in ladders if ladder.is_sound and ladder.likely_score]
-    best = max((ladder.sure_score for ladder in sound), default=0)
-    least_fleet = min((_fleet(goal, ladder) for ladder in sound), default=math.inf)
+    least_fleet = min((one.fleet for one in so_far if one.is_sound and one.likely_score), default=math.inf)
+    near = [ladder for ladder, reason in so_far.items() if reason == "waiting"]
     reserves = [
         ladder
-        for ladder in behind
-        if ladder.evidence.reference == "ready"
+        for ladder, reason in so_far.items()
+        if (reason, ladder.evidence.reference) == ("cannot_win", "ready")
         and not ladder.evidence.gates_to_run
         and all(map(_is_of_this_release, ladder.readings))
-        and (ladder.hoped_score * START_LUCK >= best or (goal.demand and _fleet(goal, ladder) <= least_fleet))
+        and (ladder.hoped_score * START_LUCK >= best or (goal.demand and ladder.fleet <= least_fleet))
     ]
-    seconds_left = _seconds_left(goal, [ladder.evidence for ladder in ladders])
-    reasons: dict[str, Reason] = {}
-    places = goal.finalists
-    for ladder in sorted([*near, *reserves], key=lambda ladder: (_fleet(goal, ladder), -ladder.likely_score)):
+    places, seconds_left = goal.finalists, _seconds_left(goal, [ladder.evidence for ladder in so_far])
+    reasons: dict[_Ladder, Reason] = {}
+    for ladder in sorted([*near, *reserves], key=lambda ladder: (ladder.fleet, -ladder.likely_score)):
         if places and ladder.evidence.full_s <= seconds_left:
-            reasons[ladder.name] = "contender"
+            reasons[ladder] = "contender"
             places -= 1
             seconds_left -= ladder.evidence.full_s
         elif ladder in near:
-            reasons[ladder.name] = "budget" if places else "outranked"
+            reasons[ladder] = "budget" if places else "outranked"
     return reasons
-
-
-def _fleet(goal: Goal, ladder: _Ladder) -> float:
-    """The size of the fleet that its screening suggests. 0 without a demand."""
-    if not goal.demand:
-        return 0
-    rate = ladder.likely_score * ladder.evidence.size
-    return ladder.evidence.size * math.ceil(goal.demand / rate) if rate else math.inf

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 
 from dayzero.records.timings import STOPPED_EARLY, Guess, Objective, Request
-from dayzero.rules.overload import is_overloaded
 from dayzero.rules.steps import (
     BURST_REQUESTS,
     MAX_SWING,
@@ -17,6 +16,7 @@ from dayzero.rules.steps import (
     Assessment,
     Evidence,
     fewest_requests,
+    is_overloaded,
     lowest_missed,
     refutes_percentile,
     shows_percentile,
@@ -95,7 +95,7 @@ class Search:
     ) -> None:
         self._guess = guess
         self._slo, self._requests, self._run_step = slo, requests, run_step
-        self._requests_for_percentile = fewest_requests(slo.percentile)
+        self._fewest = fewest_requests(slo.percentile)  # that can show the percentile
         self._steps: list[Assessment] = []
 
     def run(self) -> None:
@@ -278,9 +278,8 @@ class Search:
 
     def _test_rate(self, rate: float, earlier: Assessment) -> bool:
         """Send longer and longer steps at a rate, and return whether one of them met the objective."""
-        step = self._send(
-            rate, min(self._estimate_requests(rate, earlier), self._max_requests_to_confirm(earlier))
-        )
+        wanted = min(self._estimate_requests(rate, earlier), self._max_requests_to_confirm(earlier))
+        step = self._send(rate, wanted)
         for _ in range(_MAX_TRIES_PER_RATE - 1):
             needed = self._estimate_requests(rate, step)
             most = self._max_requests_to_confirm(step)
@@ -305,18 +304,14 @@ class Search:
 
     def _max_requests_to_confirm(self, step: Assessment) -> float:
         in_flight = step.rate * step.trend.latency_s
-        return max(
-            _MAX_REQUESTS_TO_CONFIRM,
-            10 * self._requests_for_percentile,
-            _MAX_LATENCIES_TO_CONFIRM * in_flight,
-        )
+        return max(_MAX_REQUESTS_TO_CONFIRM, 10 * self._fewest, _MAX_LATENCIES_TO_CONFIRM * in_flight)
 
     def _estimate_requests(self, rate: float, step: Assessment) -> float:
         """About how many requests would show that a step like this one holds."""
         trend = step.trend
         seconds = max(MIN_LATENCIES * trend.latency_s, trend.swing_s / MAX_SWING)
         share_over = step.over_limit / max(trend.requests, 1)
-        needed = max(self._min_requests_to_confirm(rate), self._requests_for_percentile)
+        needed = max(self._min_requests_to_confirm(rate), self._fewest)
         while needed < self._max_requests_to_confirm(step):
             if shows_percentile(math.ceil(share_over * needed), needed, self._slo.percentile):
                 break
@@ -330,7 +325,7 @@ class Search:
         if self._guess and (self._steps or self._guess.requests):
             latency_s = self._steps[-1].trend.latency_s if self._steps else 0
             seconds = max(_LONGEST_STEP_S, _MAX_LATENCIES_TO_NARROW * latency_s)
-            wanted = min(wanted, max(rate * seconds, 2 * self._requests_for_percentile))
+            wanted = min(wanted, max(rate * seconds, 2 * self._fewest))
         return min(max(self._requests, math.ceil(wanted)), longest_step(self._slo, self._requests))
 
     def _send(self, rate: float, wanted: float) -> Assessment:

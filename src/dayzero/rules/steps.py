@@ -12,7 +12,6 @@ from dayzero.metrics.requests import Requests
 from dayzero.records.catalogue import metric
 from dayzero.records.notes import Note, note
 from dayzero.records.timings import NOT_SENT, Guess, Objective, Request
-from dayzero.rules.overload import is_overloaded
 from dayzero.study.cases import LIMITS
 from dayzero.study.fields import Strict
 
@@ -29,6 +28,16 @@ BURST_REQUESTS = 10
 _SIGNIFICANCE = 0.05
 _PROMISING_SWING = 0.06
 _PROMISING_LATENCIES = 4
+_MIN_GROWTH_S = 0.2
+_MIN_GROWTH_OF_SPAN = 0.01
+# After n Poisson arrivals, a server exactly at its capacity has over 1.5 √n waiting in only 1% of runs.
+_CHANCE_QUEUE = 1.5
+
+
+def is_overloaded(trend: Trend, rate: float, allowance: float = 0) -> bool:
+    """Whether more requests joined an open loop's queue than chance explains, plus `allowance` of them."""
+    noticeable = trend.growth_s > max(_MIN_GROWTH_S, _MIN_GROWTH_OF_SPAN * trend.span_s)
+    return noticeable and trend.growth_s * rate > _CHANCE_QUEUE * math.sqrt(trend.requests) + allowance
 
 
 def objective_of(stated: Strict) -> Objective:
