@@ -11,7 +11,7 @@ from dayzero.analysis.accuracy import compare_samples
 from dayzero.checks import accuracy, evidence
 from dayzero.judging.slots import Slots
 from dayzero.metrics.accuracy import sample_scores
-from dayzero.publishing.audits.accuracy import sample_problems
+from dayzero.publishing.audits.checks import sample_problems
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.study.check_settings import Accuracy
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from checks.checks_server import Raw, text_of
 
-from dayzero.checks.accuracy import scores
+from dayzero.checks.accuracy import results_of
 from dayzero.checks.run import prepare_groups
 from dayzero.errors import DayzeroError
 from dayzero.study.check_settings import Accuracy
@@ -38,7 +38,7 @@ OUTPUT = {
     ],
 )
 def test_scores_come_with_their_errors_and_meet_the_threshold_or_fail(settings, statuses):
-    rows = list(scores(OUTPUT, "gsm8k", Accuracy(**settings)))
+    rows = list(results_of(OUTPUT | {"log": ""}, "gsm8k", Accuracy(**settings)))
     assert [row.status for row in rows] == statuses
     assert rows[0].check == "gsm8k/exact_match,strict-match"
     assert rows[0].detail.startswith("0.5000 ± 0.0350 on 200 samples")
@@ -86,6 +86,11 @@ def test_the_cause_is_named_though_the_harness_says_more_as_it_exits(run, harnes
     assert (result.status, result.detail) == ("error", "lm-eval failed: ValueError: HTTP 500 for [redacted]")
     log = json.loads((tmp_path / "out" / result.evidence).read_text())["log"]
     assert "Traceback" in log and "Session is closed" in log
+
+
+def test_a_key_is_masked_before_a_long_cause_is_cut(run, harness):
+    harness(f"echo {'x' * 390}very-secret-key; exit 1")
+    assert "very-secr" not in run("accuracy", {"api_key": "very-secret-key"})["gsm8k"].detail
 
 
 @pytest.mark.parametrize(("api", "further"), [("chat", {"gsm8k/replies": "error"}), ("completions", {})])

@@ -6,7 +6,6 @@ import pytest
 from checks.test_checks_accuracy import OUTPUT
 
 from dayzero.checks import accuracy, evidence, sandbox
-from dayzero.checks.replay import Obstacle, replay_group
 from dayzero.publishing.audits.checks import audit_group
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.records.checks import ChecksRecord
@@ -33,12 +32,15 @@ def test_a_changed_added_or_missing_verdict_is_found_without_the_server(
 
 
 def test_a_models_code_is_never_run(run, study_with, tmp_path, monkeypatch):
-    assert run("code")["function"].status == "pass"
+    [result] = run("code").values()
+    assert result.status == "pass"
     calls = []
     monkeypatch.setattr(sandbox, "call", lambda *arguments: calls.append(arguments))
     study = study_with(checks=["code"])
-    [replayed] = replay_group(study, study.deployments["d"], "code", tmp_path / "out", "m", None)
-    assert (replayed.obstacle, calls) == (Obstacle.CODE, [])
+    found, record = Audit(), ChecksRecord(valid=True, results=[result])
+    audit_group(study, study.deployments["d"], "code", tmp_path / "out", record, "m", found)
+    assert (calls, found.problems) == ([], [])
+    assert "an audit runs no model's code" in found.unchecked[0]
 
 
 def test_accuracy_is_checked_against_lm_evals_output_and_the_threshold(study_with, tmp_path):

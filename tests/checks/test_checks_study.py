@@ -3,7 +3,7 @@
 import pytest
 from checks.checks_server import media_of, text_of
 
-from dayzero.analysis.agreement import compare
+from dayzero.analysis.check_results import with_agreement
 from dayzero.checks.run import prepare_groups
 from dayzero.errors import DayzeroError
 from dayzero.media import pictures
@@ -137,7 +137,7 @@ def test_agreement_says_where_greedy_outputs_diverge(run, server):
         keys = {"agreement": {"prompts": {"p": "Go on."}, **settings}, "check_sampling": {"temperature": 1}}
         return list(run("agreement", **keys).values())
 
-    rows = compare(
+    rows = with_agreement(
         {
             "down": outputs(""),
             "first": outputs("The sky is blue."),

@@ -10,7 +10,7 @@ from checks.checks_server import Raw, Said, media_of, text_of
 from dayzero.study.checks import GROUPS
 
 WITH_OWN_TESTS = ("fidelity", "tool_calls")
-FIXED = [group for group, row in GROUPS.items() if row.checks and group not in WITH_OWN_TESTS]
+FIXED = [group for group, checks in GROUPS.items() if checks and group not in WITH_OWN_TESTS]
 DELTA = 'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n'
 
 
@@ -136,7 +136,7 @@ FAULTS = [
 def test_every_check_passes_on_a_correct_server(run, group):
     results = run(group)
     assert [(name, result.status, result.fault) for name, result in results.items()] == [
-        (name, "pass", None) for name in GROUPS[group].checks
+        (name, "pass", None) for name in GROUPS[group]
     ]
 
 
@@ -153,7 +153,7 @@ def test_a_check_catches_its_fault(run, server, name, fault, kind, detail):
 
 def test_no_check_lacks_a_test_of_its_fault():
     tested = {row[0] for row in FAULTS} | {"text.model_listed"}
-    assert tested == {f"{group}.{name}" for group in FIXED for name in GROUPS[group].checks}
+    assert tested == {f"{group}.{name}" for group in FIXED for name in GROUPS[group]}
 
 
 def test_a_model_that_is_not_listed_is_a_serving_fault(run, server):

@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from scipy import stats
 
-from dayzero.analysis.results import DeploymentResults
-from dayzero.metrics.accuracy import SampleKey, SampleScore, is_mean, sample_scores
+from dayzero.analysis.results import Outcome
+from dayzero.metrics.accuracy import SampleKey, SampleScore, higher_is_better, is_mean, sample_scores
+from dayzero.records.checks import ChecksRecord
 
 if TYPE_CHECKING:
     from dayzero.analysis.study import Study
 
 Samples = dict[SampleKey, SampleScore]
 
-NOT_COMPARED = "not compared"
 _CONFIDENCE = 0.95
 _FALSE_DISCOVERY_RATE = 0.05
 _NAME_COLUMNS = ["baseline", "candidate", "task", "metric"]
@@ -46,14 +46,13 @@ _NUMBER_COLUMNS = {
 
 def accuracy_comparisons_frame(study: Study) -> pd.DataFrame:
     by_score: dict[tuple[str, str], dict[str, Samples]] = defaultdict(dict)
-    higher_is_better = {}
+    directions = {}
     scored = [deployment for deployment in study.deployments if "accuracy" in deployment.groups]
-    if len(scored) < 2:
-        scored = []  # there is nothing to compare, so no evidence needs to be read
-    for deployment in scored:
-        for task, metric, is_higher_better, samples in _scores(deployment):
-            by_score[task, metric][deployment.name] = samples
-            higher_is_better[task, metric] = is_higher_better
+    for deployment in scored if len(scored) > 1 else []:  # one alone needs no evidence to be read
+        for task, metric, score, output in _scores(deployment.groups["accuracy"]):
+            samples = sample_scores(output, task, metric)
+            by_score[task, metric][deployment.name] = samples if is_mean(score, samples) else {}
+            directions[task, metric] = higher_is_better(output, task, metric)
 
     rows = [
         dict(zip(_NAME_COLUMNS, (baseline, candidate, *score), strict=True))
@@ -65,29 +64,24 @@ def accuracy_comparisons_frame(study: Study) -> pd.DataFrame:
     tested = frame.dropna(subset="p_value").groupby(["baseline", "candidate"])["p_value"]
     adjusted = tested.transform(stats.false_discovery_control).reindex(frame.index)
     verdicts = [
-        _verdict(row, p_value, higher_is_better[row["task"], row["metric"]])
+        _verdict(row, p_value, directions[row["task"], row["metric"]])
         for row, p_value in zip(rows, adjusted, strict=True)
     ]
     return frame.assign(verdict=pd.Series(verdicts, dtype=object))
 
 
-def _scores(deployment: DeploymentResults) -> Iterator[tuple[str, str, bool, Samples]]:
-    """Yield each score's task, metric, direction and samples. Without valid evidence, it has no samples."""
-    if not (record := deployment.groups["accuracy"].accepted):
+def _scores(outcome: Outcome[ChecksRecord]) -> Iterator[tuple[str, str, float, dict[str, Any]]]:
+    """Yield each score's task, metric and value, with lm-eval's output. That is empty if it is damaged."""
+    if not outcome.accepted:
         return
-    folder = deployment.groups["accuracy"].folder
-    for path in sorted(folder.glob("evidence/*.json")):
+    for path in sorted(outcome.folder.glob("evidence/*.json")):
         output = {}
         with suppress(ValueError):
             output = json.loads(path.read_bytes())
-        for result in record.results:
+        for result in outcome.accepted.results:
             score = result.facts.get("score")
             if result.evidence == f"evidence/{path.name}" and isinstance(score, int | float):
-                task, metric = str(result.facts["task"]), str(result.facts["metric"])
-                samples = sample_scores(output, task, metric)
-                directions = output.get("higher_is_better", {}).get(task, {})
-                is_higher_better = directions.get(metric.partition(",")[0]) is not False
-                yield task, metric, is_higher_better, samples if is_mean(score, samples) else {}
+                yield str(result.facts["task"]), str(result.facts["metric"]), score, output
 
 
 def compare_samples(baseline: Samples, candidate: Samples) -> dict[str, Any]:
@@ -136,9 +130,9 @@ def _paired_means(before: list[float], after: list[float]) -> tuple[float, float
     return float(low), float(high), float(test.pvalue)
 
 
-def _verdict(row: dict[str, Any], adjusted_p_value: float, higher_is_better: bool) -> str:
+def _verdict(row: dict[str, Any], adjusted_p_value: float, is_higher_better: bool) -> str:
     if "difference" not in row:
-        return NOT_COMPARED
+        return "not compared"
     if adjusted_p_value > _FALSE_DISCOVERY_RATE or row["low"] <= 0 <= row["high"]:
         return "unresolved"
-    return "better" if (row["difference"] > 0) == higher_is_better else "worse"
+    return "better" if (row["difference"] > 0) == is_higher_better else "worse"

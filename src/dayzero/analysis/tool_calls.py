@@ -18,9 +18,9 @@ from dayzero.records.tool_calls import (
     GROUP,
     OWN,
     RATES,
-    Exchange,
     Mode,
     Question,
+    Reply,
     Sending,
     ToolCallEvidence,
     read_evidence,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _BLAME_ORDER = ["server", "parser", "unknown", "model"]
 """In the order in which they matter to someone who chooses a deployment."""
 _SIGNIFICANCE = 0.05
+_EXPECTED = {True: "a call", False: "no call", None: None}
 _SHARE_COLUMNS = ["right", "total", "share", "low", "high", "threshold"]
 _REQUEST_COLUMNS = ["deployment", "question", "kind", "mode", "alone", "cause", "blame", "basis"]
 _TEXT_COLUMNS = ["expected", "delivered", "raw_text", "curl"]
@@ -54,18 +55,11 @@ def requests_frame(study: Study) -> pd.DataFrame:
     for deployment, evidence in _evidence(study):
         for trial in evidence.trials:
             question = trial.question
-            for mode, exchange in trial.exchanges():
-                row: dict[Any, Any] = {
-                    "deployment": deployment,
-                    "question": question.name,
-                    "kind": question.kind,
-                    "mode": mode,
-                    "alone": trial.alone,
-                }
-                row |= exchange.verdict.model_dump(exclude={"marks"})
-                row |= exchange.verdict.marks
-                row |= _texts(evidence.sending, question, mode, exchange)
-                rows.append(row)
+            asked = {"deployment": deployment, "question": question.name, "kind": question.kind}
+            for mode, exchange in trial.exchanges().items():
+                row: dict[Any, Any] = asked | {"mode": mode, "alone": trial.alone} | dict(exchange.verdict)
+                texts = _texts(evidence.sending, question, mode, exchange.reply) if exchange.reply else {}
+                rows.append(row | exchange.verdict.marks | texts)
     types: dict[str, str] = {"alone": "bool", **dict.fromkeys(RATES, "boolean")}
     return pd.DataFrame(rows, columns=[*_REQUEST_COLUMNS, *RATES, *_TEXT_COLUMNS]).astype(types)
 
@@ -78,21 +72,11 @@ def _evidence(study: Study) -> Iterator[tuple[str, ToolCallEvidence]]:
                 yield deployment.name, read_evidence(deployment.groups[GROUP].folder)
 
 
-def _expected_text(question: Question) -> str | None:
-    if question.expected:
-        return "\n".join(map(str, question.expected))
-    if question.should_call is None:
-        return None
-    return "a call" if question.should_call else "no call"
-
-
-def _texts(sending: Sending, question: Question, mode: Mode, exchange: Exchange) -> dict[str, str | None]:
-    if not (reply := exchange.reply):
-        return {}
+def _texts(sending: Sending, question: Question, mode: Mode, reply: Reply) -> dict[str, str | None]:
     delivered = [] if reply.status in (200, None) else [f"HTTP {reply.status}"]
     delivered += [reply.problem or "", reply.content, *map(str, reply.calls)]
     texts = {
-        "expected": _expected_text(question),
+        "expected": "\n".join(map(str, question.expected or [])) or _EXPECTED[question.should_call],
         "delivered": "\n".join(filter(None, delivered)),
         "raw_text": reply.raw_text,
     }
@@ -128,10 +112,8 @@ def failures_frame(requests: pd.DataFrame) -> pd.DataFrame:
         for (cause, _), failed in own.groupby(["cause", "blame"], sort=False):
             streamed = int((failed["mode"] == "streamed").sum())
             counts = {"requests": len(failed), "streamed": streamed, "unstreamed": len(failed) - streamed}
-            row = _example(failed) | counts | {"alone": int(failed["alone"].sum())}
-            rows.append(
-                row | {"what_happened": CAUSES.get(str(cause), cause), "pattern": _pattern(failed, own)}
-            )
+            seen = {"what_happened": CAUSES.get(str(cause), cause), "pattern": _pattern(failed, own)}
+            rows.append(_example(failed) | counts | seen | {"alone": int(failed["alone"].sum())})
     rows.sort(key=lambda row: (_BLAME_ORDER.index(row["blame"]), -row["requests"]))
     return pd.DataFrame(rows, columns=[*_REQUEST_COLUMNS, *_TEXT_COLUMNS, *_CAUSE_COLUMNS])
 

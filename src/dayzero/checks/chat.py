@@ -1,15 +1,15 @@
 """Sends one chat request and parses its reply strictly. Keeps the raw bytes and any protocol error."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Annotated, Any
 
 import requests
 import urllib3
 from pydantic import BaseModel, Field, ValidationError
 
-from dayzero.checks.markers import split_reasoning
 from dayzero.engines.endpoint import Endpoint, Unreachable, complaint
 from dayzero.load.client.sse import EventTooLong, Parser
 from dayzero.records.tool_calls import Call
@@ -18,6 +18,7 @@ ROUTE = "/v1/chat/completions"
 MAX_BYTES = 64 * 2**20
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
 _REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
+_MIN_DISTINCT_CHARACTERS = 3  # "!", "!", "!!" are tokens that a model may really write
 
 
 @dataclass
@@ -65,9 +66,30 @@ class Reply:
 
     def move_inline_reasoning(self, markers: tuple[str, str] | None) -> None:
         """Take the reasoning out of the content, if a study says that the parser leaves it there."""
-        if markers:
-            reasoning, self.content = split_reasoning(self.content, *markers)
-            self.reasoning += reasoning
+        if not markers:
+            return
+        opening, closing = markers
+        reasoning, closed, answer = self.content.partition(closing)
+        if closed or reasoning.lstrip().startswith(opening):  # the chat template may have opened it
+            self.reasoning += reasoning.lstrip().removeprefix(opening)
+            self.content = answer.lstrip()
+
+
+def first_repeat(chunks: Sequence[str]) -> str | None:
+    """Find the first chunk that begins with all the text before it, where it should hold only what is new.
+
+    A model may say a word twice, so one chunk that equals the one before it proves nothing.
+    """
+    grows = len(chunks) >= 3 and len(chunks[0]) < len(chunks[1]) < len(chunks[2])
+    is_cumulative = grows and all(later.startswith(earlier) for earlier, later in pairwise(chunks))
+    if is_cumulative and len(set(chunks[-1])) >= _MIN_DISTINCT_CHARACTERS:
+        return chunks[1]
+    before = "".join(chunks[:2])
+    for chunk in chunks[2:]:
+        if chunk.startswith(before) and len(set(before)) >= _MIN_DISTINCT_CHARACTERS:
+            return chunk
+        before += chunk
+    return None
 
 
 class _Function(BaseModel):
@@ -170,9 +192,8 @@ def parse(reply: Reply, pieces: Iterable[bytes], hang_up: bool) -> None:
                 return
             _add_chunk(reply, whole)
         if not hang_up and reply.finish not in _FINISH_REASONS:
-            raise _ProtocolError(
-                f"the finish reason is {reply.finish!r}" if reply.finish else "the reply has no finish reason"
-            )
+            has = f"the finish reason {reply.finish!r}" if reply.finish else "no finish reason"
+            raise _ProtocolError(f"the reply has {has}")
     except (_ProtocolError, EventTooLong) as breach:
         reply.breach = str(breach)
 

@@ -8,10 +8,9 @@ from pydantic import JsonValue
 
 from dayzero.checks import chat, grading, markers, sandbox
 from dayzero.checks.chat import Reply
-from dayzero.checks.repeats import first_repeat
 from dayzero.checks.verdicts import CannotCheck, NoAnswer, ServingFault, WrongAnswer
 from dayzero.engines.endpoint import Endpoint
-from dayzero.engines.tokenizing import EngineTokenizer, FileTokenizer
+from dayzero.engines.tokenizing import EngineTokenizer
 from dayzero.load.words import vocabulary
 from dayzero.media.parts import ContentPart, text_part
 from dayzero.records.tool_calls import Call
@@ -57,8 +56,10 @@ class Dialogue:
     """The reply that the result shows. None means the last one."""
     token_counts: list[int] = field(default_factory=list)
     """Each result of `count_tokens`, for the evidence."""
+    counted_by: str | None = None
+    """Whose tokenizer gave them."""
 
-    # A check reaches outside only through these five methods, so that replay.py can run it on its evidence.
+    # A check reaches outside only through these four methods, so that replay.py can run it on its evidence.
 
     def post(self, body: dict[str, Any], hang_up: bool) -> Reply:
         return chat.send(self.endpoint, body, self.deployment.timeouts.idle, hang_up=hang_up)
@@ -67,13 +68,11 @@ class Dialogue:
         response = self.endpoint.call(route, timeout=min(self.deployment.timeouts.idle, 60))
         return Reply({"get": route}, response.status_code, bytearray(response.content))
 
-    def counted_by(self) -> str:
-        return (FileTokenizer if self.endpoint.tokenizer else EngineTokenizer).source
-
     def count_tokens(self, text: str) -> int:
         """Count with the model's tokenizer if there is one, and otherwise with the engine's."""
         file, timeout = self.endpoint.tokenizer, self.deployment.timeouts.idle
         tokenizer = vocabulary(file) if file else EngineTokenizer(self.endpoint, timeout)
+        self.counted_by = tokenizer.source
         self.token_counts.append(tokenizer.count(text))
         return self.token_counts[-1]
 
@@ -91,8 +90,7 @@ class Dialogue:
         **fields: Any,
     ) -> Reply:
         """Send a request, and return the reply unchecked. `switches` replace those of the study."""
-        own = [extra_body or {}, fields]
-        body = request_fields(self.endpoint, self.deployment, stream=stream, switches=switches, own=own)
+        body = request_fields(self.endpoint, self.deployment, stream, switches, extra_body or {}, fields)
         reply = self.post(body | {"messages": list(messages)}, hang_up)
         reply.move_inline_reasoning(self.deployment.markers.inline_reasoning)
         self.replies.append(reply)
@@ -109,8 +107,8 @@ class Dialogue:
         if reply.breach:
             raise ServingFault(self.shorten(reply.breach, 300))
         for chunks in (reply.content_chunks, reply.reasoning_chunks):
-            if (index := first_repeat(chunks)) is not None:
-                raise ServingFault(f"a chunk repeats all the text before it: {self.quote(chunks[index])}")
+            if repeat := chat.first_repeat(chunks):
+                raise ServingFault(f"a chunk repeats all the text before it: {self.quote(repeat)}")
         return reply
 
     def ask(self, messages: Sequence[Message], **options: Any) -> Reply:
@@ -206,11 +204,6 @@ def user_parts(request: dict[str, Any]) -> list[list[ContentPart]]:
     return [[text_part(content)] if isinstance(content, str) else content for content in contents]
 
 
-def graded(dialogue: Dialogue) -> str:
-    """The judge of a plain question."""
-    return dialogue.grade(dialogue.ask([user(dialogue.check.prompt)]))
-
-
 def cut_short(reply: Reply) -> CannotCheck:
     limit = reply.request.get("max_tokens")
     return CannotCheck(
@@ -222,11 +215,10 @@ def cut_short(reply: Reply) -> CannotCheck:
 def request_fields(
     endpoint: Endpoint,
     deployment: Deployment,
-    *,
     stream: bool,
     switches: Switches | None = None,
+    *own: Mapping[str, Any],
     defaults: Mapping[str, Any] | None = None,
-    own: Sequence[Mapping[str, Any]] = (),
 ) -> dict[str, Any]:
     """Build a request's body without messages. The study overrides `defaults`, and `own` overrides both."""
     sampling = deployment.check_sampling

@@ -8,14 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ValidationError
-
-from dayzero.checks.dialogue import Dialogue
 from dayzero.files import write_atomic
-from dayzero.records import definitions
-from dayzero.records.base import DamagedRecord, Part
+from dayzero.records.base import Part
+from dayzero.records.checks import EvidenceFile
 from dayzero.records.privacy import Answer, Mark, Public, Said
-from dayzero.redaction import mask_values
+from dayzero.redaction import map_texts, mask_values
 
 _DATA_URL = re.compile(
     r"data:(?:image|video)/(\w{1,16});base64,((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2,3}==?)?)"
@@ -31,7 +28,7 @@ class Exchange(Part):
     e2e_ms: float | None = None
 
 
-class Evidence(Part):
+class Evidence(EvidenceFile):
     """Everything that one check received. Together with the study, it is enough to judge the check again."""
 
     group: Public
@@ -43,27 +40,6 @@ class Evidence(Part):
     token_counts: list[int] = []
     counted_by: Public | None = None
     exchanges: list[Exchange]
-
-    @classmethod
-    def read(cls, path: Path) -> "Evidence":
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValidationError as error:
-            raise DamagedRecord(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-
-
-def of_dialogue(dialogue: Dialogue, group: str) -> dict[str, Any]:
-    """The content of an `Evidence` file."""
-    exchanges = [Exchange.model_validate(vars(reply) | {"reply": reply.text}) for reply in dialogue.replies]
-    return Evidence(
-        group=group,
-        check=dialogue.check.name,
-        definitions=definitions.CURRENT,
-        context=dialogue.endpoint.context,
-        token_counts=dialogue.token_counts,
-        counted_by=dialogue.counted_by() if "counted_by" in dialogue.facts else None,
-        exchanges=exchanges,
-    ).model_dump()
 
 
 def file_name(check: str) -> str:
@@ -81,18 +57,14 @@ def keep(folder: Path, check: str, content: dict[str, Any], secrets: Iterable[st
             write_atomic(folder / name, data)
         return name
 
-    plain = _DATA_URL.sub(store_media, json.dumps(content, indent=1, ensure_ascii=False))
-    name = file_name(check)
-    write_atomic(folder / name, _masked(plain, secrets))
-    return name
+    without_media = map_texts(content, lambda text: _DATA_URL.sub(store_media, text))
+    write_atomic(folder / file_name(check), masked_json(without_media, secrets))
+    return file_name(check)
 
 
 def masked_json(content: dict[str, Any], secrets: Iterable[str], indent: int | None = 1) -> bytes:
-    return _masked(json.dumps(content, indent=indent, ensure_ascii=False), secrets)
-
-
-def _masked(json_text: str, secrets: Iterable[str]) -> bytes:
     # Replies are JSON inside JSON, so a key may stand there escaped once or twice.
     once = {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in secrets}
     spellings = once | {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in once}
-    return (mask_values(json_text, spellings) + "\n").encode(errors="replace")
+    text = json.dumps(content, indent=indent, ensure_ascii=False)
+    return (mask_values(text, spellings) + "\n").encode(errors="replace")

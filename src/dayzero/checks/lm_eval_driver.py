@@ -31,10 +31,11 @@ def evaluate(job: dict[str, Any]) -> dict[str, Any]:
     if unknown := [task for task in job["tasks"] if task not in manager.all_tasks]:
         sys.exit(f"lm-eval has no task {unknown[0]}; correct accuracy.tasks or accuracy.task_folder")
     if job["data"]:
-        use_local_data(manager, job["tasks"][0], job["data"])
+        use_local_data(manager, job)
     tasks = manager.load(job["tasks"])["tasks"]
     likelihood_tasks = [name for name, task in tasks.items() if task.OUTPUT_TYPE != "generate_until"]
-    if likelihood_tasks and (job["chat"] or not job["has_tokenizer"]):
+    is_chat = job["api"] == "chat"
+    if likelihood_tasks and (is_chat or not job["has_tokenizer"]):
         sys.exit(
             f"{likelihood_tasks[0]} scores log-likelihoods; "
             "it needs `api: completions` and a model with a tokenizer"
@@ -48,8 +49,10 @@ def evaluate(job: dict[str, Any]) -> dict[str, Any]:
             model_args=arguments,
             tasks=job["tasks"],
             task_manager=manager,
-            apply_chat_template=job["chat"],
-            **job["options"],
+            apply_chat_template=is_chat,
+            limit=job["limit"],
+            num_fewshot=job["fewshot"],
+            gen_kwargs=job["gen_kwargs"],
         )
     return result
 
@@ -57,7 +60,8 @@ def evaluate(job: dict[str, Any]) -> dict[str, Any]:
 def client_of(job: dict[str, Any], arguments: dict[str, Any]) -> Any:
     """Make lm-eval's client, and have it address the server as dayzero's own requests do."""
     clients = import_module("lm_eval.models.openai_completions")
-    client = (clients.LocalChatCompletion if job["chat"] else clients.LocalCompletionsAPI)(**arguments)
+    kind = clients.LocalChatCompletion if job["api"] == "chat" else clients.LocalCompletionsAPI
+    client = kind(**arguments)
     client.base_url, client.header = job["url"], job["headers"]
     usual_body = client._create_payload
 
@@ -70,9 +74,10 @@ def client_of(job: dict[str, Any], arguments: dict[str, Any]) -> Any:
     return client
 
 
-def use_local_data(manager: Any, name: str, data: dict[str, Any]) -> None:
+def use_local_data(manager: Any, job: dict[str, Any]) -> None:
     """Make a task read local files. Its prompts, filters and metrics stay its own."""
-    entry, files = manager.task_index[name], data["files"]
+    [name], files = job["tasks"], job["data"]
+    entry = manager.task_index[name]
     if name not in manager.all_subtasks:
         sys.exit(f"{name} is a group of tasks, and accuracy.data holds the files of one; name that task")
     config = import_module("lm_eval.tasks._yaml_loader").load_yaml(entry.yaml_path)
@@ -84,7 +89,7 @@ def use_local_data(manager: Any, name: str, data: dict[str, Any]) -> None:
     examples_split = (
         config.get("fewshot_split") or config.get("training_split") or config.get("validation_split")
     )
-    shots = config.get("num_fewshot") if data["fewshot"] is None else data["fewshot"]
+    shots = config.get("num_fewshot") if job["fewshot"] is None else job["fewshot"]
     if shots and examples_split and examples_split not in files:
         sys.exit(
             f"{name} takes {shots} examples from the split {examples_split}; "
@@ -94,11 +99,7 @@ def use_local_data(manager: Any, name: str, data: dict[str, Any]) -> None:
         if config.get(key) not in files:
             config[key] = None
     patterns = {split: glob.escape(path) for split, path in files.items()}
-    config |= {
-        "dataset_path": data["format"],
-        "dataset_name": None,
-        "dataset_kwargs": {"data_files": patterns},
-    }
+    config.update(dataset_path=job["format"], dataset_name=None, dataset_kwargs={"data_files": patterns})
     manager.task_index[name] = replace(entry, yaml_path=None, cfg=config)
 
 

@@ -38,11 +38,3 @@ def after_reasoning(text: str, own: Sequence[str]) -> str | None:
     """What follows the last marker of reasoning. None if no marker closes the reasoning."""
     found = list(re.finditer("|".join([REASONING.pattern, *map(re.escape, own)]), text, REASONING.flags))
     return text[found[-1].end() :] if found and _CLOSING.search(found[-1][0]) else None
-
-
-def split_reasoning(content: str, opening: str, closing: str) -> tuple[str, str]:
-    """Split content into reasoning and answer. The opening marker may be in the chat template instead."""
-    reasoning, closed, answer = content.partition(closing)
-    if not closed and not content.lstrip().startswith(opening):
-        return "", content
-    return reasoning.lstrip().removeprefix(opening), answer.lstrip()

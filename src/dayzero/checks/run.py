@@ -5,68 +5,61 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from dayzero.checks import chat, evidence
 from dayzero.checks.chat import Reply
-from dayzero.checks.dialogue import Check, Dialogue, Judge, user_parts
-from dayzero.checks.groups import agreement, code, custom, errors, reasoning, recall, text, tools, vision
+from dayzero.checks.dialogue import Check, Dialogue, Judge, user, user_parts
+from dayzero.checks.evidence import Evidence, Exchange
+from dayzero.checks.groups import agreement, code, errors, reasoning, recall, text, tools, vision
 from dayzero.checks.verdicts import CannotCheck, NoAnswer, Verdict, verdict_of
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
 from dayzero.judging.comparing_groups import COMPARING_GROUPS
-from dayzero.media.parts import ContentPart
+from dayzero.media.parts import ContentPart, media_part
 from dayzero.progress import Say
+from dayzero.records import definitions
 from dayzero.records.checks import CheckResult
-from dayzero.study.checks import RETESTS, group_named
+from dayzero.study.check_settings import CustomCheck, media_type
+from dayzero.study.checks import RETESTS
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
 SHOWN = 600
 """The maximum length of a prompt, a reply or a detail in a result."""
+_JOBS = {"tool_calls": ".tool_calls.run", "accuracy": ".accuracy", "fidelity": ".fidelity.run"}
+"""The modules, each with `prepare` and `run`, of the groups that are no dialogues. Some load slowly."""
 
 
 def prepare_groups(study: Study, deployment: Deployment, say: Say) -> None:
     """Prepare the checks before the server starts, so that a mistake does not waste a model load."""
     for group in deployment.checks:
         for name, written in deployment.custom_in(group).items():
-            custom.media(study, name, written)
+            _media(study, name, written)
     tiers, context = deployment.recall.tiers, deployment.stated_context
     if "recall" in deployment.checks and tiers and context and min(tiers) > context:
         raise DayzeroError(
             f"deployments.{deployment.name}: every recall tier is longer than its context of "
             f"{context:,} tokens; lower recall.tiers, or run recall on a variant with a longer context"
         )
-    for job in filter(None, map(_job_of, deployment.checks)):
-        job.prepare(study, deployment, say)
-
-
-def _job_of(group: str) -> ModuleType | None:
-    """Import a group's own job. Some need SciPy or the installer of environments, which load slowly."""
-    job = group_named(group).job
-    return import_module(f"dayzero.checks.{job}") if job else None
+    for group in deployment.checks:
+        if group in _JOBS:
+            import_module(_JOBS[group], __package__).prepare(study, deployment, say)
 
 
 def run_group(
-    endpoint: Endpoint,
-    study: Study,
-    deployment: Deployment,
-    group: str,
-    folder: Path,
-    say: Say,
+    endpoint: Endpoint, study: Study, deployment: Deployment, group: str, folder: Path, say: Say
 ) -> list[CheckResult]:
     """Run the checks of `group`, a key of `check_groups()`. A server's failure becomes a result."""
-    if job := _job_of(group):
-        running = job.run(endpoint, study, deployment, folder, say)
+    if group in _JOBS:
+        running = import_module(_JOBS[group], __package__).run(endpoint, study, deployment, folder, say)
     else:
         running = _run_checks(endpoint, study, deployment, group, folder)
-    if group in COMPARING_GROUPS:  # it has no verdicts to show yet
-        return list(running)
     results = []
     for result in running:
-        printable = "".join(character if character.isprintable() else " " for character in result.detail)
-        say(f"{result.group}.{result.check}: {result.status}: {printable}")
         results.append(result)
+        if group not in COMPARING_GROUPS:  # those have no verdicts to show yet
+            printable = "".join(letter if letter.isprintable() else " " for letter in result.detail)
+            say(f"{result.group}.{result.check}: {result.status}: {printable}")
     return results
 
 
@@ -84,8 +77,27 @@ def checks_of(study: Study, deployment: Deployment, group: str, context: int | N
         "recall": recall.checks(deployment.recall, context),
         "agreement": agreement.checks(deployment.agreement),
     }
-    own = [custom.check(study, name, written) for name, written in deployment.custom_in(group).items()]
+    own = [_custom_check(study, name, written) for name, written in deployment.custom_in(group).items()]
     return [*built_in.get(group, ()), *own]
+
+
+def _custom_check(study: Study, name: str, written: CustomCheck) -> Check:
+    def judge(dialogue: Dialogue) -> str:
+        earlier = [message.model_dump() for message in written.messages[:-1]]
+        messages = [*earlier, user(dialogue.check.prompt, _media(study, name, written))]
+        return dialogue.grade(dialogue.ask(messages, extra_body=written.extra_body))
+
+    return Check(name, judge, written.prompt or written.messages[-1].content, written.expect)
+
+
+def _media(study: Study, name: str, written: CustomCheck) -> list[ContentPart]:
+    try:
+        return [media_part(study.locate(path).read_bytes(), media_type(path)) for path in written.media]
+    except OSError as error:
+        raise DayzeroError(
+            f"custom_checks.{name}.media: cannot read {error.filename}: {error.strerror}; "
+            "give a path relative to the study file"
+        ) from None
 
 
 def _retests(study: Study, deployment: Deployment, group: str, context: int | None) -> Iterator[Check]:
@@ -98,13 +110,9 @@ def _retests(study: Study, deployment: Deployment, group: str, context: int | No
             else:
                 applies = check.name not in deployment.custom_in(group)
             if applies:
-                yield replace(
-                    check,
-                    name=name if check.name == retest.check else f"{name}/{check.name}",
-                    prompt=retest.prompt,
-                    expect=retest.expect or check.expect,
-                    retest_of=check.name,
-                )
+                own_name = name if check.name == retest.check else f"{name}/{check.name}"
+                expect = retest.expect or check.expect
+                yield replace(check, name=own_name, prompt=retest.prompt, expect=expect, retest_of=check.name)
 
 
 def _run_checks(
@@ -112,19 +120,39 @@ def _run_checks(
 ) -> Iterator[CheckResult]:
     group = job.removesuffix(RETESTS)
     secrets = frozenset(deployment.secrets() | {endpoint.api_key or ""})
+    not_run: Judge | None = None
     stalled_at = None
-    server_is_gone = False
     for check in checks_of(study, deployment, job, endpoint.context):
-        if stalled_at and not server_is_gone:
-            # Otherwise every remaining check would wait for the whole idle timeout.
-            server_is_gone = not _still_answers(endpoint, deployment)
+        if stalled_at and not not_run and not _still_answers(endpoint, deployment):
+            not_run = partial(_not_run, stalled_at)  # otherwise each would wait for the whole idle timeout
         dialogue = Dialogue(endpoint, deployment, check, secrets)
-        rows = results_of(dialogue, partial(_not_run, stalled_at) if server_is_gone else check.judge, group)
-        file = None
+        results = results_of(dialogue, not_run or check.judge, group)
         if dialogue.replies:
-            file = evidence.keep(folder, check.name, evidence.of_dialogue(dialogue, group), secrets)
+            evidence.keep(folder, check.name, _evidence_of(dialogue, group).model_dump(), secrets)
             stalled_at = check.name if dialogue.replies[-1].stalled else None
-        yield from (row.model_copy(update={"evidence": file}) for row in rows)
+        yield from results
+
+
+def _still_answers(endpoint: Endpoint, deployment: Deployment) -> bool:
+    body = {"model": endpoint.model, "messages": [user("Hello")], "max_tokens": 1}
+    return not chat.send(endpoint, endpoint.extra_body | body, min(deployment.timeouts.idle, 120)).stalled
+
+
+def _not_run(stalled_at: str, _: Dialogue) -> str:
+    raise NoAnswer(f"not run: the server has not answered since the check {stalled_at}")
+
+
+def _evidence_of(dialogue: Dialogue, group: str) -> Evidence:
+    exchanges = [Exchange.model_validate(vars(reply) | {"reply": reply.text}) for reply in dialogue.replies]
+    return Evidence(
+        group=group,
+        check=dialogue.check.name,
+        definitions=definitions.CURRENT,
+        context=dialogue.endpoint.context,
+        token_counts=dialogue.token_counts,
+        counted_by=dialogue.counted_by,
+        exchanges=exchanges,
+    )
 
 
 def results_of(dialogue: Dialogue, judge: Judge, group: str) -> list[CheckResult]:
@@ -133,15 +161,6 @@ def results_of(dialogue: Dialogue, judge: Judge, group: str) -> list[CheckResult
     for aspect, aspect_judge in dialogue.check.aspects.items():
         rows.append(_judge_once(replace(dialogue, facts={}, shown=None), aspect_judge, group, f"/{aspect}"))
     return rows
-
-
-def _still_answers(endpoint: Endpoint, deployment: Deployment) -> bool:
-    body = {"model": endpoint.model, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
-    return not chat.send(endpoint, endpoint.extra_body | body, min(deployment.timeouts.idle, 120)).stalled
-
-
-def _not_run(stalled_at: str | None, _: Dialogue) -> str:
-    raise NoAnswer(f"not run: the server has not answered since the check {stalled_at}")
 
 
 def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> CheckResult:
@@ -153,8 +172,8 @@ def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> Ch
     except Exception as error:  # one unexpected reply must not lose the group's other results
         verdict, detail = CannotCheck(), f"the check broke on this reply: {error!r}"
     check = dialogue.check
-    last_reply = dialogue.replies[-1] if dialogue.replies else Reply({})
-    reply = dialogue.shown or last_reply
+    reply = dialogue.shown or (dialogue.replies[-1] if dialogue.replies else Reply({}))
+    answer = "\n".join([reply.content, *map(str, reply.calls.values())])
     timed = reply.status == 200 and not reply.breach and bool(reply.finish) and not suffix
     return CheckResult(
         group=group,
@@ -163,8 +182,9 @@ def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> Ch
         fault=verdict.fault if verdict else None,
         detail=dialogue.shorten(detail, SHOWN),
         retest_of=check.retest_of + suffix if check.retest_of else None,
-        prompt=dialogue.shorten(_prompt_text(reply), SHOWN) or None,
-        reply=dialogue.shorten(_reply_text(reply), SHOWN) or None,
+        prompt=dialogue.shorten("\n".join(_prompts(reply)), SHOWN) or None,
+        reply=dialogue.shorten(answer if reply.status == 200 else reply.complaint, SHOWN) or None,
+        evidence=evidence.file_name(check.name) if dialogue.replies else None,
         ttft_ms=reply.ttft_ms if timed else None,
         e2e_ms=reply.e2e_ms if timed else None,
         prompt_tokens=reply.prompt_tokens,
@@ -173,16 +193,7 @@ def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> Ch
     )
 
 
-def _prompt_text(reply: Reply) -> str:
+def _prompts(reply: Reply) -> Iterator[str]:
     """The user's messages, with [image] or [video] in place of media."""
-    return "\n".join(" ".join(map(_part_text, parts)) for parts in user_parts(reply.request))
-
-
-def _part_text(part: ContentPart) -> str:
-    return str(part.get("text", f"[{part['type'].removesuffix('_url')}]"))
-
-
-def _reply_text(reply: Reply) -> str:
-    if reply.status != 200:
-        return reply.complaint
-    return "\n".join([reply.content, *map(str, reply.calls.values())])
+    for parts in user_parts(reply.request):
+        yield " ".join(str(part.get("text", f"[{part['type'].removesuffix('_url')}]")) for part in parts)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dayzero.analysis.check_results import ERROR, FAULT, WRONG
 from dayzero.analysis.study import Study
 from dayzero.findings.registry import Values, finding
-from dayzero.records.tool_calls import CAUSES, SERVING
-from dayzero.wording import fill
+from dayzero.records.tool_calls import SERVING
 
 _CHECKS = "On {deployment}, {checks:list 2}: {said:brief 170}."
 
@@ -46,23 +45,18 @@ def wrong_answers(study: Study) -> Iterator[Values]:
         yield {"deployment": deployment, "checks": list(own["name"])}
 
 
-def _tool_call_fault(values: Values) -> str:
-    text = "On {deployment}, in {requests:,} of {total:count request}, {cause}[[, {pattern}]]."
-    return fill(text, values | {"cause": CAUSES.get(values["cause"], values["cause"])})
-
-
 @finding(
     "problem",
     "Tool calls lost by the parser or the server.",
-    _tool_call_fault,
+    "On {deployment}, in {requests:,} of {total:count request}, {what_happened}[[, {pattern}]].",
     listed=3,
     see="Failures by cause",
 )
 def tool_call_fault(study: Study) -> Iterator[Values]:
     totals, failures = study.tool_call_requests["deployment"].value_counts(), study.tool_call_failures
     for row in failures[failures["blame"].isin(SERVING)].to_dict("records"):
-        values = {key: row[key] for key in ("deployment", "cause", "blame", "requests", "pattern")}
-        yield values | {"total": int(totals[row["deployment"]])}
+        keys = "deployment", "cause", "what_happened", "blame", "requests", "pattern"
+        yield {key: row[key] for key in keys} | {"total": int(totals[row["deployment"]])}
 
 
 @finding(

@@ -20,21 +20,31 @@ class SampleScore(NamedTuple):
     replies: object
 
 
+def members(by_task: Mapping[str, Any], task: str) -> Mapping[str, Any]:
+    """Keep the entry of one task. A group of tasks has no entry, and stands for all that are there."""
+    return {task: by_task[task]} if task in by_task else by_task
+
+
+def higher_is_better(output: Mapping[str, Any], task: str, metric: str) -> bool:
+    return output.get("higher_is_better", {}).get(task, {}).get(metric.partition(",")[0]) is not False
+
+
+def is_finite(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
 def sample_scores(output: Mapping[str, Any], task: str, metric: str) -> dict[SampleKey, SampleScore]:
     """Read each sample's score. The result is empty unless every sample has one number for `metric`.
 
-    `metric` may name a filter after a comma. The samples of a group of tasks are those of all its members.
+    `metric` may name a filter after a comma.
     """
     metric_name, _, filter_name = metric.partition(",")
-    by_task = output.get("samples", {})
     scores = {}
-    task_names = [task] if task in by_task else list(by_task)
-    for name in task_names:
-        for sample in by_task[name]:
+    for name, samples in members(output.get("samples", {}), task).items():
+        for sample in samples:
             if sample.get("filter") != (filter_name or "none"):
                 continue
-            score = sample.get(metric_name)
-            if not isinstance(score, int | float) or not math.isfinite(score):
+            if not is_finite(score := sample.get(metric_name)):
                 return {}
             hashes = sample["doc_hash"], sample["prompt_hash"], sample["target_hash"]
             scores[SampleKey(name, sample["doc_id"], *hashes)] = SampleScore(float(score), sample["resps"])

@@ -1,10 +1,11 @@
 """The record of one group of checks."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
-from dayzero.records.base import Attempt, Part
+from dayzero.records.base import Attempt, DamagedRecord, Part
 from dayzero.records.privacy import Answer, Mark, Public
 
 
@@ -33,3 +34,16 @@ class CheckResult(Part):
 
 class ChecksRecord(Attempt):
     results: list[CheckResult] = []
+
+
+class EvidenceFile(Part):
+    """A JSON file in the attempt's folder, from which results can be derived again."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            raise DamagedRecord(f"{path} is missing") from None
+        except ValidationError as error:
+            raise DamagedRecord(f"{path} is damaged: {error.errors()[0]['msg']}") from None

@@ -2,11 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
-
-from dayzero.records.base import DamagedRecord, Part
+from dayzero.records.base import Part
+from dayzero.records.checks import EvidenceFile
 from dayzero.records.privacy import Answer, Mark, Public, Said, Setting
 
 GROUP = "tool_calls"
@@ -121,16 +120,14 @@ class Trial(Part):
     streamed: Exchange
     unstreamed: Exchange
 
-    def exchanges(self) -> list[tuple[Mode, Exchange]]:
-        return [("streamed", self.streamed), ("unstreamed", self.unstreamed)]
+    def exchanges(self) -> dict[Mode, Exchange]:
+        return {"streamed": self.streamed, "unstreamed": self.unstreamed}
 
     def withheld(self) -> "Trial":
         """Return a copy without any text of the question or of its replies."""
         question = self.question.model_copy(update={"body": "", "expected": None})
-        verdicts = {
-            str(mode): Exchange(reply=None, verdict=exchange.verdict) for mode, exchange in self.exchanges()
-        }
-        return self.model_copy(update={"question": question, **verdicts})
+        verdicts = {mode: Exchange(reply=None, verdict=getattr(self, mode).verdict) for mode in MODES}
+        return Trial(question=question, alone=self.alone, **verdicts)
 
 
 class Sending(Part):
@@ -154,27 +151,17 @@ class Sending(Part):
         return shared | own
 
 
-class ToolCallEvidence(Part):
+class ToolCallEvidence(EvidenceFile):
     rules: int
     """The version of the code that made the questions and the verdicts."""
     sending: Sending
     trials: list[Trial]
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            raise DamagedRecord(f"{path} is missing") from None
-        except ValidationError as error:
-            raise DamagedRecord(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-
 
 def read_evidence(folder: Path) -> ToolCallEvidence:
     """An attempt's evidence, with the user's own requests and replies if they are there."""
     evidence = ToolCallEvidence.read(folder / EVIDENCE)
-    if not (folder / PRIVATE).exists():
-        return evidence
-    own = {trial.question.name: trial for trial in ToolCallEvidence.read(folder / PRIVATE).trials}
+    private = ToolCallEvidence.read(folder / PRIVATE).trials if (folder / PRIVATE).exists() else []
+    own = {trial.question.name: trial for trial in private}
     trials = [own.get(trial.question.name, trial) for trial in evidence.trials]
     return evidence.model_copy(update={"trials": trials})

@@ -17,6 +17,7 @@ from dayzero.study.fields import (
     listed,
     matching,
 )
+from dayzero.wording import tokens
 
 DOCUMENT = "{document}"
 MEDIA_TYPES = {
@@ -30,7 +31,7 @@ MEDIA_TYPES = {
     "webm": "video/webm",
     "mov": "video/quicktime",
 }
-_GROUPS_WITHOUT_CUSTOM_CHECKS = ("accuracy", "agreement", "fidelity", "tool_calls")
+GROUPS_WITHOUT_CUSTOM_CHECKS = ("accuracy", "agreement", "fidelity", "tool_calls")
 _THINKING_MODES = ("enabled", "adaptive", "disabled")
 _DATA_FORMATS = {"jsonl": "json", "json": "json", "parquet": "parquet", "csv": "csv"}
 
@@ -224,11 +225,7 @@ class Recall(Strict):
 
 def tier_name(tier: int) -> str:
     """Spell a context length as 1M or 64K where that is exact."""
-    if tier % 1024**2 == 0:
-        return f"{tier // 1024**2}M"
-    if tier % 1024 == 0:
-        return f"{tier // 1024}K"
-    return str(tier)
+    return tokens(tier).replace(",", "")
 
 
 def depth_name(depth: float) -> str:
@@ -337,7 +334,7 @@ class CustomCheck(Strict):
             raise ValueError("give either prompt or messages")
         if self.messages and self.messages[-1].role != "user":
             raise ValueError("the last message must be the user's")
-        if "." in self.group or "+" in self.group or self.group in _GROUPS_WITHOUT_CUSTOM_CHECKS:
+        if "." in self.group or "+" in self.group or self.group in GROUPS_WITHOUT_CUSTOM_CHECKS:
             raise ValueError(f"{self.group} cannot hold your own checks; name another group, without . or +")
         for path in self.media:
             media_type(path)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +9,7 @@ from pydantic import JsonValue, PrivateAttr, model_validator
 
 from dayzero.errors import suggest
 from dayzero.study.check_settings import (
+    GROUPS_WITHOUT_CUSTOM_CHECKS,
     Accuracy,
     Agreement,
     CustomCheck,
@@ -26,53 +26,29 @@ from dayzero.study.fidelity import CHECKS as FIDELITY_CHECKS
 from dayzero.study.fidelity import Fidelity
 from dayzero.study.fields import Name, Names, Strict
 
-
-@dataclass(frozen=True)
-class Group:
-    checks: tuple[str, ...] = ()
-    """If there are none, the group's settings name them."""
-    job: str | None = None
-    """The module of `dayzero.checks` with its `prepare` and `run`, if its checks are not dialogues."""
-    deciding: str | None = None
-    """The check that must pass for a gate on the whole group. By default any one will do."""
-
-
-GROUPS = {
-    "text": Group(
-        ("model_listed", "arithmetic", "multi_turn", "stream", "non_latin", "json_object", "json_schema")
-    ),
-    "reasoning": Group(),
-    "tools": Group(
-        ("single_call", "result_used", "streamed", "nested", "parallel", "valid_arguments", "no_markup")
-    ),
-    "tool_calls": Group(
-        ("parser", "streaming", "triggered", "declared", "schema", "values", "no_markup"),
-        job="tool_calls.run",
-    ),
-    "images": Group(("count_shapes", "receipt", "chart", "two_images", "plain_colour", "bordered_colour")),
-    "video": Group(("colour_order",)),
-    "code": Group(("function",)),
-    "errors": Group(("corrupt_image", "corrupt_video", "overlong_prompt", "bad_parameter", "disconnect")),
-    "recall": Group(),
-    "accuracy": Group(job="accuracy"),
-    "agreement": Group(),
-    # A deployment that agrees only with itself has proved nothing.
-    "fidelity": Group(FIDELITY_CHECKS, job="fidelity.run", deciding="reference"),
+GROUPS: dict[str, tuple[str, ...]] = {
+    "text": ("model_listed", "arithmetic", "multi_turn", "stream", "non_latin", "json_object", "json_schema"),
+    "reasoning": (),
+    "tools": ("single_call", "result_used", "streamed", "nested", "parallel", "valid_arguments", "no_markup"),
+    "tool_calls": ("parser", "streaming", "triggered", "declared", "schema", "values", "no_markup"),
+    "images": ("count_shapes", "receipt", "chart", "two_images", "plain_colour", "bordered_colour"),
+    "video": ("colour_order",),
+    "code": ("function",),
+    "errors": ("corrupt_image", "corrupt_video", "overlong_prompt", "bad_parameter", "disconnect"),
+    "recall": (),
+    "accuracy": (),
+    "agreement": (),
+    "fidelity": FIDELITY_CHECKS,
 }
-"""The built-in groups."""
+"""The built-in groups, with their checks. Where there are none, the group's settings name them."""
+DECIDING = {"fidelity": "reference"}  # a deployment that agrees only with itself has proved nothing
+"""The check that must pass for a gate on a whole group. In the other groups, any one will do."""
 RETESTS = "+retests"
 """Ends the name of the job that holds a group's retests, so that adding one never reruns the original."""
 
-_WITHOUT_PROMPT = ("errors", "agreement", "text.model_listed", *(name for name in GROUPS if GROUPS[name].job))
-_WITH_OWN_JUDGE = (
-    "recall",
-    "tools",
-    "code",
-    "text.multi_turn",
-    "text.stream",
-    "text.json_object",
-    "text.json_schema",
-)
+_WITHOUT_PROMPT = {"errors", "text.model_listed", *GROUPS_WITHOUT_CUSTOM_CHECKS}
+_WITH_ANSWER = {"reasoning", "images", "video", "text.arithmetic", "text.non_latin"}
+"""The built-in checks whose right answer a retest may replace. The others judge their answers themselves."""
 
 
 class Checking(Strict):
@@ -122,13 +98,13 @@ class Checking(Strict):
 
     def _check_retest(self, place: str, retest: Retest, groups: list[str]) -> None:
         _require_known(retest.group, groups, f"{place}.of: there is no group")
-        if {retest.of, retest.group} & set(_WITHOUT_PROMPT):
+        if {retest.of, retest.group} & _WITHOUT_PROMPT:
             raise ValueError(f"{place}.of: {retest.of} has no prompt to change; remove the retest")
         if retest.check or retest.group not in ("recall", "reasoning"):
             known = [f"{retest.group}.{name}" for name in self._names_in(retest.group)]
             _require_known(retest.of, known, f"{place}.of: there is no check")
         built_in = retest.check not in self.custom_in(retest.group)
-        if retest.expect and built_in and {retest.of, retest.group} & set(_WITH_OWN_JUDGE):
+        if retest.expect and built_in and not {retest.of, retest.group} & _WITH_ANSWER:
             raise ValueError(f"{place}.expect: {retest.of} judges its answers itself; remove expect")
 
     def _check_gate(self, gate: str, groups: list[str]) -> None:
@@ -150,7 +126,7 @@ class Checking(Strict):
             "recall": [*map(tier_name, self.recall.tiers), *(["control"] if self.recall.control else [])],
             "accuracy": self.accuracy.tasks,
         }
-        return [*group_named(group).checks, *named_by_settings.get(group, ()), *self.custom_in(group)]
+        return [*GROUPS.get(group, ()), *named_by_settings.get(group, ()), *self.custom_in(group)]
 
     def custom_in(self, group: str) -> dict[str, CustomCheck]:
         return {name: check for name, check in self.custom_checks.items() if check.group == group}
@@ -170,15 +146,10 @@ class Checking(Strict):
 
     def _settings(self, group: str) -> JsonValue:
         if group == "accuracy":
-            folder = self.accuracy.task_folder
-            return [
-                self.accuracy.stated(exclude={"timeout"}),
-                self._digest(folder) if folder else None,
-                *map(self._digest, self.accuracy.data.values()),
-            ]
+            files = [self.accuracy.task_folder, *self.accuracy.data.values()]
+            return [self.accuracy.stated(exclude={"timeout"}), *map(self._digest, files)]
         if group == "fidelity":
-            texts = self.fidelity.texts
-            return [self.fidelity.measuring(), self._digest(texts) if texts else None]
+            return [self.fidelity.measuring(), self._digest(self.fidelity.texts)]
         if group == "agreement":
             switches = self.check_sampling.stated(exclude={"temperature", "top_p", "max_tokens"})
             if self.markers.inline_reasoning:
@@ -194,17 +165,16 @@ class Checking(Strict):
             },
         }
         if group == "tool_calls":
-            file = self.tool_calls.file
-            settings["own"] = [self.tool_calls.stated(), self._digest(file) if file else None]
+            settings["own"] = [self.tool_calls.stated(), self._digest(self.tool_calls.file)]
         return {key: value for key, value in settings.items() if value}
 
     def forget_folder(self) -> None:
         """Treat the files that the study names as absent, so that a stranger's study opens none."""
         self._folder = None
 
-    def _digest(self, path: str) -> str | None:
+    def _digest(self, path: str | None) -> str | None:
         """Hash a file or a folder beside the study. None if it is unreadable, which preparation reports."""
-        if self._folder is None:
+        if self._folder is None or not path:
             return None
         root, digest = self._folder / Path(path).expanduser(), hashlib.sha256()
         try:
@@ -226,15 +196,9 @@ class Checking(Strict):
 
     def sends_video(self) -> bool:
         """Whether a check needs the server to decode a video. The errors group only asks if it can."""
-        files = [
-            path for group in self.checks for check in self.custom_in(group).values() for path in check.media
-        ]
-        return "video" in self.checks or any(media_type(path).startswith("video") for path in files)
-
-
-def group_named(name: str) -> Group:
-    """Return a built-in group's row, or an empty one for a group of the user's own."""
-    return GROUPS.get(name, Group())
+        own = [check for check in self.custom_checks.values() if check.group in self.checks]
+        types = [media_type(path) for check in own for path in check.media]
+        return "video" in self.checks or any(kind.startswith("video") for kind in types)
 
 
 def require_all_used(deployments: Collection[Checking]) -> None:

@@ -1,4 +1,4 @@
-"""Greedy outputs, which `records.agreement` compares once every deployment has given its own."""
+"""Greedy outputs, which the analysis compares once every deployment has given its own."""
 
 from dayzero.checks.dialogue import Check, Dialogue, user
 from dayzero.checks.verdicts import CannotCheck

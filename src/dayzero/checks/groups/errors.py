@@ -23,26 +23,19 @@ def _check_and_recover(bad_request: Judge, dialogue: Dialogue) -> str:
         if not dialogue.replies:
             raise
         outcome, detail = type(verdict), str(verdict)
-    if failure := _normal_failure(dialogue):
-        detail += f"; then {failure}"
-        if outcome is NoAnswer:  # neither request was answered, so the server may have been gone before
-            raise NoAnswer(detail)
-        raise ServingFault(detail)
-    detail += "; a normal request then succeeded"
-    if outcome is Skip:
-        raise Skip(detail)
-    if outcome:
-        raise ServingFault(detail)
-    return detail
-
-
-def _normal_failure(dialogue: Dialogue) -> str | None:
     dialogue.shown = dialogue.replies[0]
     try:
         reply = dialogue.served(dialogue.send([user(NORMAL)], max_tokens=BRIEF))
+        if not (reply.chunks or reply.completion_tokens):
+            raise ServingFault("it gave no output")
     except Verdict as verdict:
-        return f"a normal request failed: {verdict}"
-    return None if reply.chunks or reply.completion_tokens else "a normal request gave no output"
+        # If neither request was answered, the server may have been gone before.
+        outcome = NoAnswer if outcome is NoAnswer else ServingFault
+        raise outcome(f"{detail}; then a normal request failed: {verdict}") from None
+    detail += "; a normal request then succeeded"
+    if outcome:
+        raise Skip(detail) if outcome is Skip else ServingFault(detail)
+    return detail
 
 
 def _expect_refusal(dialogue: Dialogue, reply: Reply, what: str) -> str:

@@ -1,5 +1,6 @@
 """Each reasoning mode: its answers and their time, where its reasoning goes, and whether markers leak."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -17,14 +18,11 @@ PROMPT = (
 EXPECT = Expect(number=417)
 
 
-def checks(settings: Reasoning) -> list[Check]:
-    found = []
+def checks(settings: Reasoning) -> Iterator[Check]:
+    prompt, expect = settings.prompt or PROMPT, settings.expect or EXPECT
     for name, mode in settings.modes.items():
         aspects: dict[str, Judge] = {} if mode.wants == "optional" else {mode.wants: partial(separated, mode)}
-        judge = partial(answers, name, mode)
-        prompt, expect = settings.prompt or PROMPT, settings.expect or EXPECT
-        found.append(Check(name, judge, prompt, expect, aspects | {"no_markers": no_markers}))
-    return found
+        yield Check(name, partial(answers, name, mode), prompt, expect, aspects | {"no_markers": no_markers})
 
 
 def answers(name: str, mode: Mode, dialogue: Dialogue) -> str:

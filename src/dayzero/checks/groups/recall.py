@@ -27,16 +27,13 @@ def checks(settings: Recall, context: int | None) -> Iterator[Check]:
     tiers = settings.tiers or {min(context or DEFAULT_TIER, DEFAULT_TIER): None}
     instruction = settings.instruction or INSTRUCTION
     depths = sorted(settings.depths)
-    if settings.layout == "together":
-        depths_by_suffix = {"": depths}
-    else:
-        depths_by_suffix = {f"/{depth_name(depth)}": [depth] for depth in depths}
+    separate = {f"/{depth_name(depth)}": [depth] for depth in depths}
+    depths_by_suffix = separate if settings.layout == "separate" else {"": depths}
     for tier, seeds in tiers.items():
         for seed in seeds or settings.seeds:
             for suffix, chosen in depths_by_suffix.items():
-                yield Check(
-                    f"{tier_name(tier)}/seed{seed}{suffix}", partial(recall, tier, seed, chosen), instruction
-                )
+                name = f"{tier_name(tier)}/seed{seed}{suffix}"
+                yield Check(name, partial(recall, tier, seed, chosen), instruction)
     if settings.control:
         tier = min(tiers)
         yield Check("control", partial(recall, tier, (tiers[tier] or settings.seeds)[0], []), instruction)
@@ -67,7 +64,7 @@ def recall(tier: int, seed: int, depths: Sequence[float], dialogue: Dialogue) ->
         raise CannotCheck(
             f"no prompt of {target:,} tokens can be built (nearest: {local_tokens:,}); raise the tier"
         )
-    source = dialogue.counted_by()
+    source = dialogue.counted_by
     dialogue.facts |= {"local_tokens": local_tokens, "template_tokens": template_tokens, "counted_by": source}
 
     room = tier - local_tokens - TOLERANCE

@@ -6,7 +6,7 @@ import jsonschema
 
 from dayzero.checks import grading
 from dayzero.checks.chat import Reply
-from dayzero.checks.dialogue import Check, Dialogue, graded, object_schema, user
+from dayzero.checks.dialogue import Check, Dialogue, object_schema, user
 from dayzero.checks.verdicts import CannotCheck, ServingFault, WrongAnswer
 from dayzero.study.check_settings import Expect
 
@@ -28,6 +28,10 @@ def model_listed(dialogue: Dialogue) -> str:
     if model not in names:
         raise ServingFault(f"{model} is not among the listed models {dialogue.quote(', '.join(names))}")
     return f"{model} is listed"
+
+
+def arithmetic(dialogue: Dialogue) -> str:
+    return dialogue.grade(dialogue.ask([user(dialogue.check.prompt)]))
 
 
 def multi_turn(dialogue: Dialogue) -> str:
@@ -101,7 +105,7 @@ def _structured(dialogue: Dialogue, response_format: dict[str, Any], schema: dic
 
 CHECKS = (
     Check("model_listed", model_listed),
-    Check("arithmetic", graded, "What is 38 + 47? Reply with the number only.", Expect(number=85)),
+    Check("arithmetic", arithmetic, "What is 38 + 47? Reply with the number only.", Expect(number=85)),
     Check("multi_turn", multi_turn, "What is my locker code? Reply with the code only."),
     Check("stream", stream, "Describe the sea in one short sentence."),
     Check(

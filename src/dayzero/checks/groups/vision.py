@@ -1,7 +1,6 @@
 """The groups `images` and `video`. Their media are generated."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from PIL.Image import Image
 
@@ -18,49 +17,41 @@ BARS = {"North": 64, "East": 173, "South": 118}
 VIDEO_COLOURS = ("blue", "yellow", "red")
 
 
-def _ask_about_picture(draw: Callable[[], Image], dialogue: Dialogue) -> str:
-    return dialogue.grade(dialogue.ask([user(dialogue.check.prompt, [media_part(pictures.png(draw()))])]))
-
-
-def _ask_for_colours(dialogue: Dialogue, media: Sequence[ContentPart], colours: Sequence[str]) -> str:
+def _ask(dialogue: Dialogue, media: Sequence[ContentPart], colours: Sequence[str] = ()) -> str:
+    """Ask about the media. The answer must be the check's, or if it states none, name the colours."""
     reply = dialogue.ask([user(dialogue.check.prompt, media)])
     if dialogue.check.expect:
         return dialogue.grade(reply)
     return dialogue.settle(reply, names_colours(dialogue.answer(reply), colours), ", ".join(colours))
 
 
-def _ask_about_painted(paint: Callable[[str], Image], colours: Sequence[str], dialogue: Dialogue) -> str:
-    images = [media_part(pictures.png(paint(colour))) for colour in colours]
-    return _ask_for_colours(dialogue, images, colours)
+def _number_in(name: str, draw: Callable[[], Image], question: str, number: float) -> Check:
+    def judge(dialogue: Dialogue) -> str:
+        return _ask(dialogue, [media_part(pictures.png(draw()))])
+
+    return Check(name, judge, f"{question} Reply with the number only.", Expect(number=number))
+
+
+def _colours_of(name: str, paint: Callable[[str], Image], *colours: str) -> Check:
+    def judge(dialogue: Dialogue) -> str:
+        return _ask(dialogue, [media_part(pictures.png(paint(colour))) for colour in colours], colours)
+
+    return Check(name, judge, ONE_IMAGE if len(colours) == 1 else MANY_IMAGES)
 
 
 def colour_order(dialogue: Dialogue) -> str:
-    video = media_part(pictures.colour_video(VIDEO_COLOURS), "video/mp4")
-    return _ask_for_colours(dialogue, [video], VIDEO_COLOURS)
+    return _ask(dialogue, [media_part(pictures.colour_video(VIDEO_COLOURS), "video/mp4")], VIDEO_COLOURS)
 
 
 IMAGES = (
-    Check(
-        "count_shapes",
-        partial(_ask_about_picture, lambda: pictures.shapes(circles=5, squares=2)),
-        "How many red circles are in this image? Reply with the number only.",
-        Expect(number=5),
+    _number_in("count_shapes", lambda: pictures.shapes(5, 2), "How many red circles are in this image?", 5),
+    _number_in("receipt", lambda: pictures.receipt(PRICES), "What is the total on this receipt?", 23.65),
+    _number_in(
+        "chart", lambda: pictures.chart(BARS), "What is the value of the bar for South in this chart?", 118
     ),
-    Check(
-        "receipt",
-        partial(_ask_about_picture, lambda: pictures.receipt(PRICES)),
-        "What is the total on this receipt? Reply with the number only.",
-        Expect(number=23.65),
-    ),
-    Check(
-        "chart",
-        partial(_ask_about_picture, lambda: pictures.chart(BARS)),
-        "What is the value of the bar for South in this chart? Reply with the number only.",
-        Expect(number=BARS["South"]),
-    ),
-    Check("two_images", partial(_ask_about_painted, pictures.bordered, ("yellow", "green")), MANY_IMAGES),
-    Check("plain_colour", partial(_ask_about_painted, pictures.plain, ("red",)), ONE_IMAGE),
-    Check("bordered_colour", partial(_ask_about_painted, pictures.bordered, ("red",)), ONE_IMAGE),
+    _colours_of("two_images", pictures.bordered, "yellow", "green"),
+    _colours_of("plain_colour", pictures.plain, "red"),
+    _colours_of("bordered_colour", pictures.bordered, "red"),
 )
 VIDEO = (
     Check("colour_order", colour_order, "Name the three main colours of this video in the order shown."),

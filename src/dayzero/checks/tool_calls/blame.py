@@ -41,28 +41,21 @@ def blame(failed: Answered, twin: Answered) -> Finding:
 
 def _by_raw_text(failed: Answered) -> Finding | None:
     """Blame the parser if the model wrote valid calls, and something else was delivered."""
-    written, delivered = _written(failed), failed.reply.calls
-    if written is None or (delivered and not written.calls and not written.malformed):
-        return None  # the model's format is not known here
-    may_hide_a_call = failed.cause == "empty_reply" or _names_a_tool(failed.reply.raw_text or "", failed)
-    if may_hide_a_call and not written.calls and not written.malformed:
+    text, own = failed.reply.raw_text, failed.own_markers
+    if text is not None and failed.reply.reasoning.strip():  # a model may draft calls while it reasons
+        text = markers.after_reasoning(text, own.reasoning + (own.inline_reasoning or ()))
+    if text is None or not (written := formats.read(text, failed.schemas, own.tools)):
         return None
-    if not _is_valid(written, failed):
-        return "model", "raw_text"
-    altered = arguments.canonical(delivered) != arguments.canonical(written.calls)
-    return ("parser" if altered or failed.cause == "leaked_markup" else "model"), "raw_text"
+    may_hide_a_call = failed.cause == "empty_reply" or _names_a_tool(failed.reply.raw_text or "", failed)
+    if (failed.reply.calls or may_hide_a_call) and not written.calls and not written.malformed:
+        return None  # the model's format is not known here
+    altered = failed.cause == "leaked_markup" or failed.delivered != arguments.canonical(written.calls)
+    return ("parser" if altered and _is_valid(written, failed) else "model"), "raw_text"
 
 
 def _names_a_tool(text: str, answered: Answered) -> bool:
     """Whether the text names a tool. It may be a call without markup, like [get_weather(city="Oslo")]."""
     return any(name in text for name in answered.schemas)
-
-
-def _written(answered: Answered) -> Written | None:
-    text, own = answered.reply.raw_text, answered.own_markers
-    if text is not None and answered.reply.reasoning.strip():  # a model may draft calls while it reasons
-        text = markers.after_reasoning(text, own.reasoning + (own.inline_reasoning or ()))
-    return None if text is None else formats.read(text, answered.schemas, own.tools)
 
 
 def _is_valid(written: Written, answered: Answered) -> bool:
@@ -82,18 +75,14 @@ def _by_reply(failed: Answered) -> Finding | None:
             return ("parser" if _is_valid(written, failed) else "model"), "reply"
     if failed.cause == "empty_reply" and not reply.reasoning and reply.completion_tokens is not None:
         return ("parser" if reply.completion_tokens >= _MIN_LOST_TOKENS else "model"), "reply"
-    if failed.cause == "undeclared_tool":
-        for call in reply.calls:
-            if call.name not in failed.schemas and any(_is_garbled(call, name) for name in failed.schemas):
-                return "parser", "reply"
+    undeclared = [call.name for call in reply.calls if call.name not in failed.schemas]
+    # A garbled name is empty, or is a declared one that was sent again in every chunk.
+    is_garbled = any(not name.replace(tool, "") for name in undeclared for tool in failed.schemas)
+    if failed.cause == "undeclared_tool" and is_garbled:
+        return "parser", "reply"
     if failed.cause in ("unwanted_call", "wrong_tool"):  # a parser invents no call
         return "model", "reply"
     return None
-
-
-def _is_garbled(call: Call, declared: str) -> bool:
-    """Whether the name is empty, or was sent again in every chunk."""
-    return not call.name.replace(declared, "")
 
 
 def _by_twin(failed: Answered, twin: Answered) -> Finding | None:
@@ -108,8 +97,7 @@ def _by_twin(failed: Answered, twin: Answered) -> Finding | None:
         same_words = _words(failed.reply.calls) == _words(twin.reply.calls)
         only_types_differ = failed.cause == "schema" and same_words
         return ("parser", "twin") if failed.cause in _BROKEN_FORM or only_types_differ else None
-    same_calls = arguments.canonical(failed.reply.calls) == arguments.canonical(twin.reply.calls)
-    if failed.cause != twin.cause or not same_calls:
+    if failed.cause != twin.cause or failed.delivered != twin.delivered:
         return None
     if by_raw_text := _by_raw_text(twin):
         return by_raw_text[0], "twin"

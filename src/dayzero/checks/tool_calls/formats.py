@@ -109,8 +109,7 @@ def read(text: str, schemas: Schemas, own_markers: tuple[str, ...]) -> Written |
     except _OtherFormat:
         return None
     if recognised:
-        return Written(
-            calls, malformed=bool(markers.find(_WRAPPER.sub("", rest), markers.TOOLS, own_markers))
-        )
+        leftover = markers.find(_WRAPPER.sub("", rest), markers.TOOLS, own_markers)
+        return Written(calls, malformed=bool(leftover))
     has_markup = markers.find(text, markers.TOOLS, own_markers) or markers.BARE_CALL.search(text)
     return None if has_markup else Written([], malformed=False)

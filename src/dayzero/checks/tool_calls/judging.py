@@ -19,12 +19,16 @@ class Answered:
     body: dict[str, Any]
     reply: Reply
     own_markers: Markers
-    foreign: bool
-    """Whether a call has the arguments that another question asks for."""
+    all_arguments: set[str]
+    """What all questions ask for. Each has a random id, so no model would write it in reply to another."""
 
     @cached_property
     def schemas(self) -> arguments.Schemas:
         return arguments.schemas_of(self.body)
+
+    @cached_property
+    def delivered(self) -> list[tuple[str, str]]:
+        return arguments.canonical(self.reply.calls)
 
     @cached_property
     def cause(self) -> str | None:
@@ -51,7 +55,7 @@ class Answered:
             marks["declared"] = all(call.name in self.schemas for call in calls)
             marks["schema"] = all(arguments.is_valid(call, self.schemas) for call in calls)
         if calls and question.expected:
-            marks["values"] = arguments.canonical(calls) == arguments.canonical(question.expected)
+            marks["values"] = self.delivered == arguments.canonical(question.expected)
         marks["no_markup"] = not self._text_failure()
         return marks
 
@@ -78,12 +82,10 @@ class Answered:
         ids = {call.id for call in reply.calls}
         if "" in ids or len(ids) < len(reply.calls):
             return "bad_id"
-        if reply.finish == "tool_calls" and not reply.calls:
-            return "finish_reason"
+        if not reply.calls:
+            return "finish_reason" if reply.finish == "tool_calls" else None
         # OpenAI's own API ends a forced call with `stop`.
-        if reply.finish == "stop" and reply.calls and not arguments.forces_call(self.body):
-            return "finish_reason"
-        return None
+        return "finish_reason" if reply.finish == "stop" and not arguments.forces_call(self.body) else None
 
     def _text_failure(self) -> str | None:
         content = self.reply.content
@@ -97,26 +99,24 @@ class Answered:
         reply, should_call = self.reply, self.question.should_call
         if reply.calls:
             return "unwanted_call" if should_call is False else None
-        if should_call is not False and self.tool_markup(reply.reasoning) and not reply.content.strip():
-            return "call_in_reasoning"
-        if not reply.content.strip():
-            return "empty_reply"
-        return "no_call" if should_call else None
+        if reply.content.strip():
+            return "no_call" if should_call else None
+        is_hidden = should_call is not False and self.tool_markup(reply.reasoning)
+        return "call_in_reasoning" if is_hidden else "empty_reply"
 
     def _call_failure(self) -> str | None:
-        calls, expected = self.reply.calls, self.question.expected
+        calls, expected = self.reply.calls, arguments.canonical(self.question.expected or [])
         if any(call.name not in self.schemas for call in calls):
             return "undeclared_tool"
         if any(arguments.parse(call.arguments) is None for call in calls):
             return "invalid_json"
-        if self.foreign:
+        unasked = {values for _, values in self.delivered} - {values for _, values in expected}
+        if unasked & self.all_arguments:
             return "foreign_arguments"
-        if expected and {call.name for call in calls} - {call.name for call in expected}:
+        if expected and {call.name for call in calls} - {name for name, _ in expected}:
             return "wrong_tool"
         if not all(arguments.is_valid(call, self.schemas) for call in calls):
             return "schema"
-        if expected and len(calls) != len(expected):
-            return "call_count"
-        if expected and arguments.canonical(calls) != arguments.canonical(expected):
-            return "wrong_values"
+        if expected and self.delivered != expected:
+            return "wrong_values" if len(calls) == len(expected) else "call_count"
         return None

@@ -55,8 +55,10 @@ def read(path: Path) -> list[Question]:
             raise DayzeroError(f"{path} has more than {MAX_REQUESTS:,} requests; keep a sample of them")
         try:
             questions.append(_question(f"own-{len(questions) + 1}", row))
-        except ValueError as error:
+        except ValidationError as error:
             raise located(path, line, _error_text(error)) from None
+        except ValueError as error:
+            raise located(path, line, error) from None
     if not questions:
         raise DayzeroError(f"{path} is empty; write one chat request on each line")
     return questions
@@ -110,9 +112,7 @@ def _references(part: object) -> Iterator[str]:
             yield from _references(inner)
 
 
-def _error_text(error: ValueError) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
+def _error_text(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["loc"][0] == "expect":
         return "`expect` must be true, false, or a list of calls, each with `name` and `arguments`"

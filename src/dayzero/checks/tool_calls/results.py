@@ -1,30 +1,20 @@
 """Turns the verdicts into the group's check results. No text of a request or of a reply goes into them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 from scipy.stats import binomtest
 
 from dayzero.records.checks import CheckResult
-from dayzero.records.tool_calls import (
-    CAUSES,
-    EVIDENCE,
-    GROUP,
-    MODES,
-    OWN,
-    RATES,
-    SERVING,
-    Rate,
-    Trial,
-    Verdict,
-)
+from dayzero.records.tool_calls import CAUSES, EVIDENCE, GROUP, OWN, RATES, SERVING, Rate, Trial
 from dayzero.study.check_settings import ToolCalls
+from dayzero.wording import listing
 
 SIGNIFICANCE = 0.01
 """The highest probability that `streaming` fails a correct server."""
-_MAX_LISTED_CAUSES = 3
+_FAULTS: dict[str | None, str] = {"server": "serving", "parser": "serving", "model": "answer"}
+"""The fault of a failed rate, if more than half of its misses have it."""
 
 
 def results_of(trials: Sequence[Trial], settings: ToolCalls) -> list[CheckResult]:
@@ -37,7 +27,7 @@ def _result(check: str, status: Any, detail: str, **more: Any) -> CheckResult:
 
 def _parser(trials: Sequence[Trial]) -> CheckResult:
     """Fails on one fault that is proved to be the parser's or the server's, whatever the model got wrong."""
-    verdicts = [exchange.verdict for trial in trials for _, exchange in trial.exchanges()]
+    verdicts = [exchange.verdict for trial in trials for exchange in trial.exchanges().values()]
     unanswered = sum(verdict.cause == "not_answered" for verdict in verdicts)
     faults = [verdict for verdict in verdicts if verdict.blame in SERVING]
     blames = Counter(verdict.blame for verdict in verdicts)
@@ -50,7 +40,9 @@ def _parser(trials: Sequence[Trial]) -> CheckResult:
     }
     others = f"the model's faults: {facts['model_faults']:,}; of unknown origin: {facts['unknown_faults']:,}"
     if faults:
-        detail = f"{len(faults):,} of {len(verdicts):,} requests were served wrongly: {_causes(faults)}"
+        counts = Counter(str(verdict.cause) for verdict in faults).most_common()
+        causes = listing((f"{CAUSES.get(cause, cause)} ({number:,})" for cause, number in counts), 3)
+        detail = f"{len(faults):,} of {len(verdicts):,} requests were served wrongly: {causes}"
         return _result("parser", "fail", f"{detail}; {others}", fault="serving", facts=facts)
     if unanswered:
         detail = (
@@ -61,12 +53,6 @@ def _parser(trials: Sequence[Trial]) -> CheckResult:
     if not any("declared" in verdict.marks for verdict in verdicts):
         return _result("parser", "skipped", f"no reply had a call; {others}", facts=facts)
     return _result("parser", "pass", f"no serving fault in {len(verdicts):,} requests; {others}", facts=facts)
-
-
-def _causes(faults: Sequence[Verdict]) -> str:
-    counts = Counter(str(verdict.cause) for verdict in faults).most_common()
-    named = [f"{CAUSES.get(cause, cause)} ({number:,})" for cause, number in counts[:_MAX_LISTED_CAUSES]]
-    return ", ".join([*named, "and more"] if len(counts) > _MAX_LISTED_CAUSES else named)
 
 
 def _streaming(trials: Sequence[Trial]) -> CheckResult:
@@ -94,13 +80,13 @@ def _rate(rate: Rate, trials: Sequence[Trial], threshold: float) -> CheckResult:
 
     A question's two replies are not independent, so one interval over both modes would be too narrow.
     """
+    counted = defaultdict(list)
+    for trial in trials:
+        for mode, exchange in trial.exchanges().items():
+            if rate in exchange.verdict.marks:
+                counted[OWN if trial.question.kind == OWN else "generated", mode].append(exchange.verdict)
     parts, phrases, misses = [], [], []
-    for source, mode in product(("generated", OWN), MODES):
-        of_source = [trial for trial in trials if (trial.question.kind == OWN) == (source == OWN)]
-        given = [dict(trial.exchanges())[mode].verdict for trial in of_source]
-        verdicts = [verdict for verdict in given if rate in verdict.marks]
-        if not verdicts:
-            continue
+    for (source, mode), verdicts in sorted(counted.items()):
         right = sum(verdict.marks[rate] for verdict in verdicts)
         low, high = map(float, binomtest(right, len(verdicts)).proportion_ci(method="wilson"))
         parts.append(
@@ -116,13 +102,6 @@ def _rate(rate: Rate, trials: Sequence[Trial], threshold: float) -> CheckResult:
     facts = {"parts": parts, "threshold": threshold}
     if not misses:
         return _result(rate, "pass", detail, facts=facts)
-    return _result(rate, "fail", detail, fault=_majority_fault(misses), facts=facts)
-
-
-def _majority_fault(misses: Sequence[Verdict]) -> str | None:
-    """The kind of fault that caused more than half of the misses, if any."""
-    if sum(verdict.blame in SERVING for verdict in misses) > len(misses) / 2:
-        return "serving"
-    if sum(verdict.blame == "model" for verdict in misses) > len(misses) / 2:
-        return "answer"
-    return None
+    faults = Counter(_FAULTS.get(verdict.blame) for verdict in misses)
+    [(fault, number)] = faults.most_common(1)
+    return _result(rate, "fail", detail, fault=fault if number > len(misses) / 2 else None, facts=facts)

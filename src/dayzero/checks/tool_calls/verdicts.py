@@ -14,33 +14,24 @@ RULES = 1
 
 class Judge:
     def __init__(self, questions: Sequence[Question], sending: Sending, own_markers: Markers) -> None:
-        self._sending, self._own_markers = sending, own_markers
-        self._all_arguments = {
+        self._body, self._markers = sending.body, own_markers
+        self._arguments = {
             values
             for question in questions
             if question.kind not in (OWN, "no_arguments")
             for _, values in arguments.canonical(question.expected or [])
         }
-        """Each contains a random id, so no model would write it in reply to another question."""
 
     def trial(self, question: Question, replies: Mapping[Mode, Reply], alone: bool) -> Trial:
-        streamed, unstreamed = (self._answered(question, mode, replies[mode]) for mode in MODES)
-        return Trial(
-            question=question,
-            alone=alone,
-            streamed=Exchange(reply=streamed.reply, verdict=_verdict(streamed, unstreamed)),
-            unstreamed=Exchange(reply=unstreamed.reply, verdict=_verdict(unstreamed, streamed)),
+        streamed, unstreamed = (
+            Answered(question, self._body(question, mode), replies[mode], self._markers, self._arguments)
+            for mode in MODES
         )
-
-    def _answered(self, question: Question, mode: Mode, reply: Reply) -> Answered:
-        delivered = {values for _, values in arguments.canonical(reply.calls)}
-        own = {values for _, values in arguments.canonical(question.expected or [])}
-        foreign = bool((delivered - own) & self._all_arguments)
-        return Answered(question, self._sending.body(question, mode), reply, self._own_markers, foreign)
+        exchanges = {"streamed": _judged(streamed, unstreamed), "unstreamed": _judged(unstreamed, streamed)}
+        return Trial(question=question, alone=alone, **exchanges)
 
 
-def _verdict(answered: Answered, twin: Answered) -> Verdict:
-    if answered.cause is None:
-        return Verdict(marks=answered.marks)
-    who, basis = blame(answered, twin)
-    return Verdict(marks=answered.marks, cause=answered.cause, blame=who, basis=basis)
+def _judged(answered: Answered, twin: Answered) -> Exchange:
+    who, basis = blame(answered, twin) if answered.cause else (None, None)
+    verdict = Verdict(marks=answered.marks, cause=answered.cause, blame=who, basis=basis)
+    return Exchange(reply=answered.reply, verdict=verdict)

@@ -1,17 +1,19 @@
 """Compares the results of a group of checks with the results that their evidence gives."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from dayzero.checks import accuracy, evidence
-from dayzero.checks.replay import Obstacle, Replayed, replay_group
+from dayzero.checks.evidence import Evidence
+from dayzero.checks.replay import Replay, replay_group
 from dayzero.checks.tool_calls.results import results_of
-from dayzero.checks.tool_calls.run import generated_questions
-from dayzero.checks.tool_calls.sending import count_alone
+from dayzero.checks.tool_calls.run import count_alone, generated_questions
 from dayzero.checks.tool_calls.verdicts import RULES, Judge
+from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
-from dayzero.publishing.audits.accuracy import sample_problems
+from dayzero.metrics.accuracy import is_mean, sample_scores
 from dayzero.publishing.audits.attempts import Starts
 from dayzero.publishing.audits.fidelity import fidelity_problems
 from dayzero.publishing.audits.outcome import Audit
@@ -21,6 +23,7 @@ from dayzero.records.base import DamagedRecord
 from dayzero.records.checks import CheckResult, ChecksRecord
 from dayzero.records.slots import OPENED, Slot
 from dayzero.records.tool_calls import EVIDENCE, OWN, ToolCallEvidence, Trial, read_evidence
+from dayzero.study.check_settings import Accuracy
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
@@ -65,15 +68,17 @@ def audit_group(
     for name in sorted(files - {result.evidence for result in results}):
         audit.fail(folder, f"no result refers to {name}")
     if job == "accuracy":
-        audit.fail(folder, *_accuracy_problems(deployment, folder, results, audit))
+        audit.fail(folder, *_accuracy_problems(deployment.accuracy, folder, results, audit))
     elif job == "fidelity":
         audit.fail(folder, *fidelity_problems(deployment.fidelity, folder, results, audit))
     elif job == "tool_calls":
         audit.fail(folder, *_tool_call_problems(deployment, folder, results, audit))
-    elif _is_replayable(folder, audit):
-        context = deployment.stated_context or _default_tier(deployment, results)
-        replays = list(replay_group(study, deployment, job, folder, model, context))
-        audit.fail(folder, *_replay_problems(replays, results, audit))
+    else:
+        stored = {name: Evidence.read(folder / name) for name in sorted(files)}
+        if _is_replayable(folder, list(stored.values()), audit):
+            endpoint = Endpoint("", deployment.engine, model, context=_context(deployment, stored, results))
+            replays = list(replay_group(study, deployment, job, stored, endpoint))
+            audit.fail(folder, *_replay_problems(replays, results, audit))
 
 
 def _listing_problems(stated: Results, derived: Results) -> list[str]:
@@ -94,9 +99,8 @@ def _result_problems(stated: Results, derived: Results, audit: Audit, *left_out:
     return problems
 
 
-def _is_replayable(folder: Path, audit: Audit) -> bool:
+def _is_replayable(folder: Path, stored: list[Evidence], audit: Audit) -> bool:
     """Check the evidence of a group of dialogues, and say whether today's checks asked and judged alike."""
-    stored = [evidence.Evidence.read(path) for path in sorted(folder.glob("evidence/*.json"))]
     if times := tuple(exchange.e2e_ms for file in stored for exchange in file.exchanges if exchange.e2e_ms):
         audit.require_unique(folder, times)
     version = max((file.definitions for file in stored), default=1)
@@ -110,57 +114,56 @@ def _is_replayable(folder: Path, audit: Audit) -> bool:
     return False
 
 
-def _default_tier(deployment: Deployment, results: Results) -> int | None:
-    """Take recall's tier from its result. If nothing was sent, no evidence has the context that chose it."""
+def _context(deployment: Deployment, stored: Mapping[str, Evidence], results: Results) -> int | None:
+    """The context that the checks ran with. If nothing was sent, only recall's default tier shows it."""
+    if known := next((file.context for file in stored.values() if file.context), deployment.stated_context):
+        return known
     tier = results[0].facts.get("tier") if results and not deployment.recall.tiers else None
     return tier if isinstance(tier, int) and 0 < tier <= 2**15 else None
 
 
-def _replay_problems(replays: list[Replayed], stated: Results, audit: Audit) -> list[str]:
-    derived = [(result, replay) for replay in replays for result in replay.results]
-    if problems := _listing_problems(stated, [result for result, _ in derived]):
+def _replay_problems(replays: list[tuple[CheckResult, Replay]], stated: Results, audit: Audit) -> list[str]:
+    if problems := _listing_problems(stated, [result for result, _ in replays]):
         return problems
-    for result, (ours, replay) in zip(stated, derived, strict=True):
+    for result, (ours, replay) in zip(stated, replays, strict=True):
         problems += _replayed_problems(result, ours, replay, audit)
     return problems
 
 
-def _replayed_problems(
-    result: CheckResult, derived: CheckResult, replay: Replayed, audit: Audit
-) -> list[str]:
+def _replayed_problems(result: CheckResult, derived: CheckResult, replay: Replay, audit: Audit) -> list[str]:
     name = f"{result.group}.{result.check}"
-    if replay.obstacle is Obstacle.NO_EVIDENCE:
+    if replay.obstacle and not replay.stored:
         # Nothing is sent to a hung server, or without a tokenizer or a file.
         if result.evidence or result.status in ("pass", "fail"):
             return [f"{name}: its evidence is missing"]
         audit.skip("why {} sent nothing", "check")
         return []
-    if replay.obstacle is Obstacle.OTHER_QUESTIONS:
-        if not has_placeholder(replay.evidence):
+    if replay.obstacle == "other questions":
+        if not has_placeholder(replay.stored):
             return [f"{name}: its evidence holds other requests than this check sends"]
         audit.skip("the verdicts of {} whose requests were withheld in part", "check")
         return []
-    breaches = [exchange.breach for exchange in replay.evidence.exchanges] if replay.evidence else []
+    breaches = [exchange.breach for exchange in replay.stored.exchanges] if replay.stored else []
     if wrong := check_differences(result, derived, audit, _VERDICT if replay.obstacle else ()):
         if not has_placeholder([derived.reply, derived.detail, derived.prompt, *breaches]):
             return wrong
         audit.skip("the verdicts of {} whose replies were withheld in part", "check")
-    elif replay.obstacle is Obstacle.CODE:
+    elif replay.obstacle == "code":
         audit.skip("the verdicts of {} of the group code, since an audit runs no model's code", "check")
     else:
         audit.checked["check"] += 1
     return []
 
 
-def _accuracy_problems(deployment: Deployment, folder: Path, results: Results, audit: Audit) -> Iterator[str]:
-    files = {evidence.file_name(task): task for task in deployment.accuracy.tasks}
+def _accuracy_problems(settings: Accuracy, folder: Path, results: Results, audit: Audit) -> Iterator[str]:
+    files = {evidence.file_name(task): task for task in settings.tasks}
     if added := [result.check for result in results if result.evidence not in files]:
         yield f"it has a result of {added[0]}, which is no task of the study"
     for file, task in files.items():
         stated = [result for result in results if result.evidence == file]
         try:
             output = json.loads((folder / file).read_bytes())
-            derived = accuracy.results_of(output, task, deployment.accuracy) if "results" in output else []
+            derived = list(accuracy.results_of(output, task, settings)) if "results" in output else []
         except DayzeroError:
             derived = []
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
@@ -176,6 +179,21 @@ def _accuracy_problems(deployment: Deployment, folder: Path, results: Results, a
         audit.skip("how lm-eval scored the replies of {}", "task")
         yield from sample_problems(output, audit)
         yield from _result_problems(stated, derived, audit, "evidence")
+
+
+def sample_problems(output: Mapping[str, Any], audit: Audit) -> Iterator[str]:
+    """Check lm-eval's scores against its samples, which the paired comparisons use."""
+    for task, config in output.get("configs", {}).items():
+        listed = config.get("metric_list", [])
+        means = {entry["metric"] for entry in listed if entry.get("aggregation") == "mean"}
+        for metric, score in output["results"].get(task, {}).items():
+            if metric.partition(",")[0] not in means or not (samples := sample_scores(output, task, metric)):
+                continue
+            if len(samples) != output["n-samples"][task]["effective"]:
+                yield f"accuracy.{task}: samples of {metric} are missing or repeated"
+            elif not is_mean(score, samples):
+                yield f"accuracy.{task}: the score {metric} is not the mean of its samples"
+            audit.checked["accuracy score"] += 1
 
 
 def _tool_call_problems(
@@ -210,7 +228,7 @@ def _question_problems(deployment: Deployment, trials: list[Trial], audit: Audit
 
 
 def _trial_problems(judge: Judge, trial: Trial, audit: Audit) -> list[str]:
-    replies = {mode: exchange.reply for mode, exchange in trial.exchanges() if exchange.reply}
+    replies = {mode: exchange.reply for mode, exchange in trial.exchanges().items() if exchange.reply}
     if len(replies) < 2:
         if trial.question.kind != OWN:
             return ["its replies are missing"]
