@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, combinations, product
 
 import numpy as np
@@ -106,6 +107,7 @@ class Study:
         plan = PlannedDeployment(name=name)
         return Candidate(goal, plan, answer(self.searches or self.ladder), by_capacity=bool(self.searches))
 
+    @cached_property
     def _model(self) -> StepModel:
         return StepModel.of(self._measured, Scheduler(self._server.decodes_during_prefill))
 
