@@ -152,7 +152,7 @@ def test_a_row_s_response_format_is_sent_or_named(serve, run, case_with, force_l
     stated = {"type": "json_object"}
     case = case_with([{"prompt": "a", "response_format": stated}], requests={1: 1}, force_length=force_length)
     run(server := serve(CachingEngine()), case)
-    found = server.calls[-1].body.get("response_format"), preview(case).unsent_fields
+    found = server.calls[-1].body.get("response_format"), preview(case).workload.unsent_fields
     assert found == ((None, {"response_format"}) if force_length else (stated, set()))
 
 
@@ -164,4 +164,4 @@ def test_the_builtin_set_fills_a_round_of_256_without_a_repeat():
         >= 256
     )
     sessions = preview(Family(dataset="builtin", output_tokens=8, sessions={4: 16}).expand("chat")[0])
-    assert (sessions.sessions, sessions.requests) == (16, 48)
+    assert (len(sessions.due_s), sessions.requests) == (16, 48)

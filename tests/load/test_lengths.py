@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from load.scripted_stream import case_of, only
 from pydantic import ValidationError
@@ -52,9 +53,9 @@ def test_one_of_a_list_of_lengths_can_be_the_goal_s_case(tmp_path):
 def test_the_draw_has_the_stated_shape():
     output = {"median": 200, "p95": 800}
     found = preview(case_of(input_tokens={"min": 10, "max": 19}, output_tokens=output, requests=4000, rate=2))
-    assert (found.input_tokens.least, found.input_tokens.most, found.duration_s) == (10, 19, 1999.5)
-    assert found.input_tokens.total / 4000 == pytest.approx(14.5, rel=0.02)
-    assert (found.output_tokens.median, found.output_tokens.p95) == pytest.approx((200, 800), rel=0.08)
+    assert (found.input_tokens.min(), found.input_tokens.max(), found.duration_s) == (10, 19, 1999.5)
+    assert found.input_tokens.sum() / 4000 == pytest.approx(14.5, rel=0.02)
+    assert np.percentile(found.output_tokens, [50, 95]) == pytest.approx((200, 800), rel=0.08)
 
 
 def test_the_draw_is_the_same_in_every_round_and_after_a_fresh_seed(serve, run, tmp_path):

@@ -1,9 +1,11 @@
 """Each read of a socket has the kernel's time of its arrival."""
 
 import asyncio
+import random
 import socket
 import struct
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -25,14 +27,13 @@ class Stream:
         runner.run(self._watch())
 
     async def _watch(self):
-        self.poller = Poller(self.clock)
-        self.poller.add(self.socket, self)
+        self.transport = Poller(self.clock).add(self.socket, self)
 
     def received(self, read):
         self.events.append(read)
 
-    def lost(self, error):
-        self.poller.remove(self.socket)
+    def connection_lost(self, error):
+        self.transport.abort()
         self.events.append(error)
 
     def read(self, data=b""):
@@ -88,3 +89,16 @@ def test_a_close_and_a_reset_are_told_apart(stream, is_reset):
     stream.server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
     stream.server.close()
     assert isinstance(stream.read(), ConnectionResetError if is_reset else type(None))
+
+
+def test_a_request_that_is_larger_than_the_socket_s_buffer_is_written_whole(stream):
+    data, arrived = random.Random(0).randbytes(2**23), bytearray()
+    stream.transport.write(data)
+    stream.server.setblocking(False)
+    deadline = time.monotonic() + 60
+    while len(arrived) < len(data) and time.monotonic() < deadline:
+        stream.runner.run(asyncio.sleep(0))
+        with suppress(BlockingIOError):
+            arrived += stream.server.recv(2**20)
+    assert arrived == data
+    assert not stream.runner.get_loop().remove_writer(stream.socket.fileno())

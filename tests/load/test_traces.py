@@ -1,6 +1,6 @@
 import random
-from dataclasses import replace
 
+import numpy as np
 import pytest
 from load.cached_server import PerfectCache, write_trace
 from load.scripted_stream import case_of
@@ -146,7 +146,10 @@ def test_a_trace_without_times_needs_a_concurrency_or_a_rate(serve, run, tmp_pat
 def test_the_preview_of_a_long_trace_counts_all_its_rows(trace, monkeypatch):
     whole = preview(case := trace_case(trace, max_context=100, speed=2))
     monkeypatch.setattr("dayzero.load.workloads.preview.MOST_PREVIEWED", 2)
-    assert preview(case) == replace(whole, ideal_cached_ratio=32 / 104, hits_are_partial=True)
+    long = preview(case)
+    for name in "input_tokens", "output_tokens", "due_s", "dropped", "duration_s", "is_partial":
+        assert np.array_equal(getattr(long, name), getattr(whole, name)), name
+    assert (long.ideal_cached_ratio, long.hits_are_partial, whole.hits_are_partial) == (32 / 104, True, False)
 
 
 def test_a_log_is_replayed_with_its_text_times_and_reply_lengths(serve, run, tmp_path, punctual):

@@ -36,7 +36,8 @@ def digest(**family):
 def test_every_logger_gives_the_same_requests(tmp_path, logger, name):
     SAVERS[name](tmp_path / name, [logger(*request) for request in ENDED])
     trace = Trace(path=str(tmp_path / name))
-    rows, texts = read_trace(trace), read_texts(trace)
+    rows = read_trace(trace)
+    texts = read_texts(rows, None)
     read = [
         (row.time, text.messages(text.single_turn), row.output_tokens)
         for row, text in zip(rows, texts, strict=True)
@@ -123,8 +124,8 @@ def test_rows_read_at_once_and_one_by_one_are_the_same(tmp_path):
 
 def test_a_plain_file_is_read_without_pandas_or_pyarrow(tmp_path):
     code = (
-        "import sys, dayzero.load.measure, dayzero.load.workloads.trace as t;"
-        f"t.read_texts(t.Trace(path={write_log(tmp_path / 'log.jsonl')!r}));"
+        "import sys, dayzero.load.measure, dayzero.load.workloads.trace, dayzero.traffic.traces as t;"
+        f"t.read_texts(t.read_trace(t.Trace(path={write_log(tmp_path / 'log.jsonl')!r})), None);"
         "sys.exit('pandas' in sys.modules or 'pyarrow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -294,6 +294,14 @@ def test_a_trace_s_units_are_established(saved, text, settings, block):
     assert (rows[-1].input_tokens, rows[-1].output_tokens, read.layout.block_size) == (5, 9, block)
 
 
+def test_the_index_that_pandas_writes_is_not_taken_for_a_length(saved):
+    path = saved(",time_s,prompt\n0,0,Why?\n1,1,How?\n2,2,When?\n")
+    rows = read_trace(Trace(path=path, force_length=False))
+    assert [(row.input_tokens, row.output_tokens) for row in rows] == [(0, 0)] * 3
+    with pytest.raises(DayzeroError, match="reply's length"):
+        read_trace(Trace(path=path))
+
+
 @pytest.mark.parametrize(
     ("text", "settings", "named"),
     [

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dayzero.errors import DayzeroError
-from dayzero.load.workloads.preview import MOST_PREVIEWED, Lengths, Preview
+from dayzero.load.workloads.preview import MOST_PREVIEWED, Preview
 from dayzero.provenance.lock import models_of
 from dayzero.provenance.traffic_files import NotFetched
 from dayzero.provenance.weights import cached_small_files
@@ -14,6 +17,7 @@ from dayzero.serving.traffic_checks import preview_round
 from dayzero.study.cases import Case
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
+from dayzero.traffic.traces import read_trace
 from dayzero.wording import rough_duration
 
 
@@ -49,7 +53,7 @@ def _preview_matrix(study: Study, deployment: Deployment, known: dict[object, Se
         try:
             if key not in known:
                 preview = None if case.traits.uniform else preview_round(study, deployment, case, tokenizer)
-                remarks = list(_described(case, preview, has_tokenizer=bool(tokenizer))) if preview else []
+                remarks = list(_described(preview)) if preview else []
                 known[key] = Sent(_requests(case, preview), remarks)
             found[case.name] = known[key]
         except NotFetched as absent:
@@ -71,25 +75,27 @@ def _requests(case: Case, preview: Preview | None) -> int:
     return case.requests or (preview.requests if preview else 0)
 
 
-def _described(case: Case, preview: Preview, *, has_tokenizer: bool) -> Iterator[str]:
+def _described(preview: Preview) -> Iterator[str]:
+    workload, case = preview.workload, preview.workload.case
+    has_own_text = any(kind.form == "dataset" for kind in workload.kinds.values())
     if preview.is_partial:
         yield f"only the first {MOST_PREVIEWED:,} requests of a round were read for these figures"
     if case.trace:
-        yield "prompts: the log's own text" if preview.has_own_text else "prompts: random words"
-    if preview.skipped:
-        yield "rows skipped: " + ", ".join(f"{rows:,} {reason}" for reason, rows in preview.skipped.items())
-    if preview.unsent_fields:
-        yield f"not sent, as force_length holds the replies: {', '.join(sorted(preview.unsent_fields))}"
+        yield "prompts: the log's own text" if has_own_text else "prompts: random words"
+    if case.trace and (skipped := read_trace(case.trace).skipped):
+        yield "rows skipped: " + ", ".join(f"{rows:,} {reason}" for reason, rows in skipped.items())
+    if workload.unsent_fields:
+        yield f"not sent, as force_length holds the replies: {', '.join(sorted(workload.unsent_fields))}"
     if case.traits.multi_turn:
-        yield f"sessions: {preview.sessions:,}"
+        yield f"sessions: {len(preview.due_s):,}"
     yield f"input tokens: {_lengths(preview.input_tokens)}"
     if case.traits.exact_output:
         yield f"output tokens: {_lengths(preview.output_tokens)}"
     else:
-        limit = f"; limit: {_lengths(preview.output_tokens)}" if preview.output_tokens else ", with no limit"
+        limits = preview.output_tokens
+        limit = f"; limit: {_lengths(limits)}" if limits.any() else ", with no limit"
         yield f"output tokens: replies end by themselves{limit}"
-    if preview.duration_s is not None:
-        seconds = preview.duration_s
+    if (seconds := preview.duration_s) is not None:
         span = f"{seconds:,.1f} s" if seconds < 1000 else rough_duration(seconds)
         yield f"duration: {span} from the first arrival to the last"
     if preview.ideal_cached_ratio is not None:
@@ -97,17 +103,16 @@ def _described(case: Case, preview: Preview, *, has_tokenizer: bool) -> Iterator
         yield f"ideal cache hits: {preview.ideal_cached_ratio:.2%} of the input{part}"
     if preview.dropped:
         total = preview.dropped + preview.requests
-        limit = f"a context of {preview.max_context:,}"
+        limit = f"a context of {workload.max_context:,}"
         yield f"dropped: {preview.dropped:,} of {total:,} requests do not fit {limit}"
-    elif preview.max_context is None:
+    elif workload.max_context is None:
         yield "the context is not known yet, so neither is what would be dropped; state it with `context`"
-    if preview.has_own_text and not has_tokenizer:
+    if has_own_text and not workload.generator.tokenizer:
         yield "these are estimates from the text's size, as the model's tokenizer is not here yet"
 
 
-def _lengths(lengths: Lengths | None) -> str:
-    if not lengths:
+def _lengths(lengths: NDArray[np.int64]) -> str:
+    if not lengths.any():
         return "known only to the server"
-    if lengths.least == lengths.most:
-        return f"{lengths.most:,}"
-    return f"{lengths.least:,} to {lengths.most:,}, median {lengths.median:,}, P95 {lengths.p95:,}"
+    least, median, p95, most = map(round, np.percentile(lengths[lengths > 0], [0, 50, 95, 100]))
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}, median {median:,}, P95 {p95:,}"

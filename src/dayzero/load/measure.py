@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
@@ -14,14 +15,13 @@ from dayzero.judging import search
 from dayzero.judging.attempts import derive_round
 from dayzero.load import speculation
 from dayzero.load.chat_floor import with_floors
+from dayzero.load.client import vllm_client
 from dayzero.load.client.batch import Batch
-from dayzero.load.client.driver import Client, StopRule, most_connections, recording
-from dayzero.load.client.vllm_client import VllmClient
-from dayzero.load.client.worker import SessionRules
+from dayzero.load.client.driver import Client, most_connections, recording
 from dayzero.load.warmup import Warmup
 from dayzero.load.workloads import schedule
-from dayzero.load.workloads.amounts import sessions_of_round, take_requests, warmups_of
-from dayzero.load.workloads.prompts import PromptGenerator, kinds_of
+from dayzero.load.workloads.amounts import sessions_of_round, warmups_of
+from dayzero.load.workloads.prompts import PromptGenerator
 from dayzero.records import timings
 from dayzero.records.notes import Note, note
 from dayzero.records.rounds import RoundRecord
@@ -60,15 +60,12 @@ def measure(
     """
     folder.mkdir(parents=True, exist_ok=True)
     endpoint = speculation.asking_for_drafts(endpoint)
-    kinds = kinds_of(case, endpoint, prompts)
     if mistake := case.client_mistake(endpoint.url, endpoint.headers, endpoint.extra_body):
         raise DayzeroError(f"case {case.name}: client: {mistake}")
     requests = most_requests(case.slo, case.request_count) if case.slo else case.request_count
     prompt_count = requests + warmups_of(case) + 1  # one more, to measure the chat template
     generator = PromptGenerator(seed, case.name, round, prompt_count, endpoint.tokenizer)
-    ids_optional = "ids" not in (prompts, case.prompts, *(share.prompts for share in case.mix.values()))
-    client, max_context = Client(endpoint, idle_timeout), case.max_context or endpoint.context
-    warmup = Warmup(client, case, folder, validity, kinds, generator, ids_optional, max_context)
+    warmup = Warmup(Client(endpoint, idle_timeout), case, folder, validity, prompts, generator)
     run = _Round(case, warmup, mark, vllm, compilations)
     most = most_connections()
     if (case.concurrency or 0) > most:
@@ -116,28 +113,36 @@ class _Round:
 
     def send(self, path: Path, header: Header, step: search.Step | None = None) -> None:
         """Send the measured requests, or one step of a search."""
-        warmup, case, endpoint = self.warmup, self.case, self.warmup.client.endpoint
-        workload = warmup.workload()
-        if step:
-            sessions = take_requests(workload.sessions(step.first_prompt), step.requests, case)
-        else:
-            sessions = sessions_of_round(workload)
+        warmup, case, client = self.warmup, self.case, self.warmup.client
         with tempfile.TemporaryFile(dir=warmup.folder) as file:
-            batch = Batch(file, with_floors(sessions, warmup.author), warmup.kinds, workload.expand)
-            if case.max_context and endpoint.context and batch.longest > endpoint.context:
-                raise DayzeroError(
-                    f"case {case.name} has a request of {batch.longest:,} tokens, but the server's limit is "
-                    f"{endpoint.context:,}; give the case `max_context: {endpoint.context}`"
-                )
-            times = self._schedule(batch, header.rate)
-            self._complete(header, batch, times)
+            batch = self._batch(file, step)
+            self._complete(header, batch)
             # The server's counters are read here and just after the requests, and nowhere else in a round.
-            draft_counters, compiled_before = speculation.read_counters(endpoint), self.compilations()
-            with recording(path, header, endpoint) as writer:
-                self._run_client(batch, writer, header, times, step.stop if step else None)
-                header.counted_drafts = speculation.counted_since(draft_counters, endpoint)
+            draft_counters, compiled_before = speculation.read_counters(client.endpoint), self.compilations()
+            with recording(path, header, client.endpoint) as writer:
+                if case.client == "vllm":
+                    patience_s = client.idle_timeout + 10 * warmup.last.longest_us / 1e6
+                    vllm_client.send(self.vllm, batch, writer, header, patience_s, self.mark)
+                elif step:  # a search does not know yet whether this step is its last
+                    client.send(batch, writer, header, step.stop, None if self.batches_sent else self.mark)
+                else:
+                    client.send(batch, writer, header, on_start=self.mark)
+                    self.mark()
+                header.counted_drafts = speculation.counted_since(draft_counters, client.endpoint)
                 header.compilations = self.compilations() - compiled_before
         self.batches_sent += 1
+
+    def _batch(self, file: IO[bytes], step: search.Step | None) -> Batch:
+        case, endpoint, workload = self.case, self.warmup.client.endpoint, self.warmup.workload()
+        first, requests = (step.first_prompt, step.requests) if step else (0, None)
+        sessions = sessions_of_round(workload, first, requests)
+        batch = Batch(file, endpoint, workload, with_floors(sessions, workload.generator))
+        if case.max_context and endpoint.context and batch.longest > endpoint.context:
+            raise DayzeroError(
+                f"case {case.name} has a request of {batch.longest:,} tokens, but the server's limit is "
+                f"{endpoint.context:,}; give the case `max_context: {endpoint.context}`"
+            )
+        return batch
 
     def _schedule(self, batch: Batch, rate: float | None) -> Sequence[int] | None:
         """Compute when each session begins. A rate counts requests, so longer sessions begin less often."""
@@ -154,31 +159,15 @@ class _Round:
             seed += f"/{self.batches_sent}"
         return schedule.arrivals(batch.sessions, rate, poisson=case.arrivals == "poisson", seed=seed)
 
-    def _complete(self, header: Header, batch: Batch, times: Sequence[int] | None) -> None:
-        """Add to a header what is known before its requests are sent."""
+    def _complete(self, header: Header, batch: Batch) -> None:
+        """Schedule a batch, and add to its header what is known before its requests are sent."""
         case, warmup = self.case, self.warmup
+        batch.schedule = times = self._schedule(batch, header.rate)
         if case.speed and times:
             header.rate = (len(batch) - 1) / (times[-1] / 1e6) if times[-1] else len(batch)
         if case.traits.drops_long_requests or batch.dropped:
-            header.dropped, header.max_context = batch.dropped, warmup.max_context
+            header.dropped, header.max_context = batch.dropped, batch.workload.max_context
         if batch.dropped and not case.max_context:
             warmup.notes.append(note("dropped_by_server_context"))
         header.client, header.concurrency, header.uniform = case.client, case.concurrency, case.traits.uniform
         header.prompts_sha256, header.preparation = batch.sha256, warmup.preparation()
-
-    def _run_client(
-        self, batch: Batch, writer: Writer, header: Header, times: Sequence[int] | None, stop: StopRule | None
-    ) -> None:
-        case, client, generator = self.case, self.warmup.client, self.warmup.author
-        if case.client == "vllm":
-            patience = client.idle_timeout + 10 * self.warmup.last.longest_us / 1e6
-            other = VllmClient(self.vllm, client.endpoint, patience)
-            other.send(batch, writer, header, generator.seed + generator.round, self.mark)
-            return
-        rules = None
-        if case.traits.multi_turn:
-            rules = SessionRules(round(case.think_time * 1e6), keeps_replies=case.history == "real")
-        on_start = None if self.batches_sent else self.mark
-        client.send(batch, writer, header, times, stop, sessions=rules, on_start=on_start)
-        if not case.slo:  # a search does not know yet whether this step was its last
-            self.mark()

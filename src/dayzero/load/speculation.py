@@ -11,7 +11,7 @@ import msgspec
 
 from dayzero.engines.endpoint import Endpoint, Unreachable
 from dayzero.engines.prometheus import read_samples
-from dayzero.records.speculation import MOST_POSITIONS, Drafts
+from dayzero.records.timings import MOST_POSITIONS, Drafts
 
 Reading = Counter[tuple[str, int]]
 """By a counter's name and a position in the draft, which is 0 for the counters that have none."""

@@ -3,8 +3,8 @@
 import secrets
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,10 +13,10 @@ from dayzero.load import cache
 from dayzero.load.client.batch import Batch
 from dayzero.load.client.driver import Client, recording
 from dayzero.load.words import ServerWords
-from dayzero.load.workloads.amounts import take_sessions, warmups_of
+from dayzero.load.workloads.amounts import take, warmups_of
 from dayzero.load.workloads.base import Session, Workload
 from dayzero.load.workloads.choice import workload_class
-from dayzero.load.workloads.prompts import PromptGenerator
+from dayzero.load.workloads.prompts import PromptGenerator, kinds_of
 from dayzero.load.workloads.synthetic import single_request
 from dayzero.records import definitions, timings
 from dayzero.records.notes import Note, distinct, note, problems_in
@@ -24,7 +24,7 @@ from dayzero.records.rounds import WarmupAnswer
 from dayzero.records.timings import Header, Preparation, SentKind
 from dayzero.rules import gate
 from dayzero.rules.endings import Endings
-from dayzero.study.cases import Case, Validity
+from dayzero.study.cases import Case, Prompts, Validity
 from dayzero.study.kinds import LIMIT_FIELDS, SIZING_TOKENS, Kind
 
 _REFUSAL_STATUSES = (400, 415, 422)
@@ -42,46 +42,42 @@ def _as_sent_to(endpoint: Endpoint, kinds: Mapping[str, Kind]) -> dict[str, Kind
     return {name: replace(kind, fields=endpoint.request_body(kind.fields)) for name, kind in kinds.items()}
 
 
-@dataclass
 class Warmup:
     """Warms up a server, and updates `kinds` and the prompt generator `author` with what it learns."""
 
-    client: Client
-    case: Case
-    folder: Path
-    validity: Validity
-    kinds: dict[str, Kind]
-    author: PromptGenerator
-    ids_optional: bool
-    max_context: int | None
-    notes: list[Note] = field(default_factory=list)
-    answers: list[WarmupAnswer] = field(default_factory=list)
-    last: Endings = field(default_factory=Endings)
-    """How the last of its batches ended."""
-    counts_transfers: bool = False
-    counts_are_wrong: bool = False
-    """Whether every reply of some kind had a wrong count, so that another round would fare no better."""
-    _files_written: int = 0
+    def __init__(
+        self,
+        client: Client,
+        case: Case,
+        folder: Path,
+        validity: Validity,
+        prompts: Prompts,
+        author: PromptGenerator,
+    ) -> None:
+        self.client, self.case, self.folder, self.validity = client, case, folder, validity
+        self.author, self._study_seed = author, author.seed
+        self.kinds = _as_sent_to(client.endpoint, kinds_of(case, client.endpoint, prompts))
+        self.ids_optional = "ids" not in (prompts, *(shape.prompts for shape in (case, *case.mix.values())))
+        self.notes: list[Note] = []
+        self.answers: list[WarmupAnswer] = []
+        self.last = Endings()
+        """How the last of its batches ended."""
+        self.counts_are_wrong = False
+        """Whether every reply of some kind had a wrong count, so that another round would fare no better."""
+        self._counts_transfers, self._files_written = False, 0
 
-    def __post_init__(self) -> None:
-        self._study_seed = self.author.seed
-        self.kinds = _as_sent_to(self.client.endpoint, self.kinds)
-
-    def workload(self) -> Workload:
-        """The case's requests, in the form that has been settled on so far."""
-        return workload_class(self.case)(
-            self.case, self.kinds, self.author, self._study_seed, self.max_context
-        )
+    def workload(self, kinds: Mapping[str, Kind] | None = None) -> Workload:
+        """The case's requests, by default in the form that has been settled on so far."""
+        case, context = self.case, self.case.max_context or self.client.endpoint.context
+        return workload_class(case)(case, kinds or self.kinds, self.author, self._study_seed, context)
 
     def preparation(self) -> Preparation:
-        wrong = [
-            note("wrong_warmup_answer", said=reply.answer[:200]) for reply in self.answers if not reply.right
-        ]
+        wrong = [note("wrong_warmup_answer", said=one.answer[:200]) for one in self.answers if not one.right]
         return Preparation(
             definitions=definitions.CURRENT,
             kinds={name: SentKind(kind.form, kind.added_tokens) for name, kind in self.kinds.items()},
             notes=distinct([*self.notes, *wrong[:1]]),
-            counts_transfers=self.counts_transfers,
+            counts_transfers=self._counts_transfers,
         )
 
     def run(self, *, is_repeat: bool) -> bool:
@@ -116,7 +112,7 @@ class Warmup:
             self._reseed(note("warmup_was_cached"))
             endings = self._send_warmups()
         if self._hit_the_cache(endings):
-            self.counts_transfers = True
+            self._counts_transfers = True
             self.notes.append(note("counts_transfers"))
         self.notes += [*self._failures(endings), *gate.token_counts(endings.good, self.kinds)]
         self.counts_are_wrong = any(self._all_miscounted(endings, name) for name in self.kinds)
@@ -126,10 +122,8 @@ class Warmup:
         endpoint, problems = self.client.endpoint, endings.failures("warmup_requests_failed")
         for name in dict.fromkeys(ending.kind for ending in endings.failed if ending.status in (404, 405)):
             kind = self.kinds[name]
-            route = urlsplit(endpoint.address(kind.route)).path
-            problems.append(
-                note("chat_route_missing" if kind.chat else "completions_route_missing", said=route)
-            )
+            code = "chat_route_missing" if kind.chat else "completions_route_missing"
+            problems.append(note(code, said=urlsplit(endpoint.address(kind.route)).path))
         return problems
 
     def _hit_the_cache(self, endings: Endings) -> bool:
@@ -167,9 +161,8 @@ class Warmup:
             if kind.form == "ids" or (kind.shape.media and not kind.shape.media.fresh):
                 continue
             sizing = _sizing_request(kind)
-            endings = self._send(
-                [single_request(self.author, sizing, self.author.per_round - 1)], {name: sizing}
-            )
+            session = single_request(self.author, sizing, self.author.per_round - 1)
+            endings = self._send(self.workload({name: sizing}), [session], uniform=True)
             (reply,) = endings.counts
             if reply.input_tokens is None and reply.error:
                 if kind.form == "media" and reply.status in _REFUSAL_STATUSES:
@@ -189,23 +182,16 @@ class Warmup:
         if not count:
             return Endings()
         workload = self.workload()
-        sessions = take_sessions(workload.warmups(self.author.per_round - 1 - count), count, self.case)
+        sessions = take(workload.warmups(self.author.per_round - 1 - count), self.case, count=count)
         first_turns = (Session(session.requests[:1], judge=session.judge) for session in sessions)
-        return self._send(first_turns, self.kinds, workload.expand, uniform=self.case.traits.uniform)
+        return self._send(workload, first_turns, uniform=self.case.traits.uniform)
 
-    def _send(
-        self,
-        sessions: Iterable[Session],
-        kinds: Mapping[str, Kind],
-        expand: Callable[[bytes], bytes] = bytes,
-        *,
-        uniform: bool = True,
-    ) -> Endings:
+    def _send(self, workload: Workload, sessions: Iterable[Session], *, uniform: bool) -> Endings:
         self._files_written += 1
         endpoint, path = self.client.endpoint, self.folder / f"warmup{self._files_written}{timings.SUFFIX}"
         header = Header(concurrency=self.case.concurrency, uniform=uniform)
         with tempfile.TemporaryFile(dir=self.folder) as file:
-            batch = Batch(file, sessions, kinds, expand, judged=True)
+            batch = Batch(file, endpoint, workload, sessions, is_warmup=True)
             with recording(path, header, None if self.last.reports_hits else endpoint) as writer:
                 answers = self.client.send(batch, writer, header)
         if header.given_up == timings.WORKER_DIED:

@@ -3,14 +3,14 @@
 import math
 from array import array
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dayzero.metrics import streams
-from dayzero.records.speculation import Drafts, added
-from dayzero.records.timings import Request
+from dayzero.records.timings import Drafts, Request
 
 Floats = NDArray[np.float64]
 Rows = NDArray[Any]
@@ -85,7 +85,7 @@ class Requests:
         }
         if row["completed"]:
             row |= _token_counts(request)
-            self.drafts = added(self.drafts, request.drafts)
+            self.drafts = _added(self.drafts, request.drafts)
         if streams.succeeded(request):
             row |= self._latencies(request)
         self._numbers.extend(math.nan if (value := row.get(name)) is None else value for name in _COLUMNS)
@@ -115,6 +115,23 @@ def _token_counts(request: Request) -> dict[str, float | None]:
         "cached_tokens": request.cached_tokens,
         "ideal_cached_tokens": None if ideal is None else min(ideal, request.input_tokens or 0),
     }
+
+
+def _added(one: Drafts | None, other: Drafts | None) -> Drafts | None:
+    if one is None or other is None:
+        return other if one is None else one
+    positions = zip_longest(one.accepted_by_position, other.accepted_by_position, fillvalue=0)
+    has_positions = bool(one.accepted_by_position and other.accepted_by_position)
+    return Drafts(
+        accepted=_sum(one.accepted, other.accepted),
+        drafted=_sum(one.drafted, other.drafted),
+        steps=_sum(one.steps, other.steps),
+        accepted_by_position=[first + second for first, second in positions] if has_positions else [],
+    )
+
+
+def _sum(one: int | None, other: int | None) -> int | None:
+    return None if one is None or other is None else one + other
 
 
 def known(values: Floats) -> Floats:

@@ -12,8 +12,7 @@ from dayzero.metrics.steady import steady_part
 from dayzero.records import timings
 from dayzero.records.catalogue import POSITION_PREFIX
 from dayzero.records.rounds import Metrics, SloStep, Window
-from dayzero.records.speculation import Drafts
-from dayzero.records.timings import Header, Objective
+from dayzero.records.timings import Drafts, Header, Objective
 
 PERCENTILES = (90.0, 95.0, 99.0)
 MAX_CHUNK_LAG_MS = 5

@@ -21,7 +21,6 @@ from dayzero.errors import DayzeroError
 from dayzero.records.base import FORMAT_VERSION, DamagedRecord
 from dayzero.records.notes import Note
 from dayzero.records.privacy import Public, Said
-from dayzero.records.speculation import Drafts
 
 T = TypeVar("T")
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -38,6 +37,19 @@ WORKER_DIED = "a worker of the client died"
 """Why a batch was given up. The requests that the worker had in flight are stored as not sent."""
 STOPPED_EARLY = "the step could no longer meet the objective"
 """Why a step of a search was given up, if that only saved time."""
+MOST_POSITIONS = 16
+"""Acceptance by position is kept for this many tokens of a draft."""
+
+
+class Drafts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The speculative decoding of one reply, or of a batch. None is a figure that is not reported."""
+
+    accepted: _Count | None = None
+    drafted: _Count | None = None
+    steps: _Count | None = None
+    """How many drafts were verified."""
+    accepted_by_position: list[_Count] = []
+    """In how many steps the first token of the draft was accepted, in how many the second, and so on."""
 
 
 class Objective(msgspec.Struct, frozen=True):

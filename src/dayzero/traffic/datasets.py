@@ -1,8 +1,10 @@
 """Reads a data set as conversations: a prompt, OpenAI's messages, ShareGPT's, or a list of turns."""
 
+import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import dropwhile
 from pathlib import Path
@@ -14,7 +16,7 @@ from dayzero.errors import DayzeroError
 from dayzero.study.fields import MAX_TOKENS
 from dayzero.study.traffic import Columns, Dataset, TrafficFile
 from dayzero.traffic import logs
-from dayzero.traffic.messages import Message, Tool, openai_messages, openai_tools
+from dayzero.traffic.messages import Message, Tool, openai_messages, openai_tools, text_of
 from dayzero.traffic.rows import BadRow, Row, embedded_json, located, plain_key, read_rows, whole_number
 from dayzero.traffic.unused import require_all_used
 
@@ -66,6 +68,33 @@ class Conversation:
         for earlier in self.turns[:turn]:
             history += [*earlier.messages, earlier.reply] if earlier.reply else earlier.messages
         return [*history, *self.turns[turn].messages]
+
+
+def with_threads(rows: Iterable[Conversation]) -> Iterator[Conversation]:
+    """Give each row its `thread`. In a chat log, a row is one request with all the history before it.
+
+    A row continues the last with its session's id, or else the longest earlier request that it begins with.
+    Each request is continued only once, so that all the chats that open with "Hi" do not become one.
+    """
+    by_session: dict[str, int] = {}
+    waiting: defaultdict[bytes, list[int]] = defaultdict(list)
+    for number, row in enumerate(rows):
+        *earlier, own = _request_digests(row)
+        before = next((digest for digest in reversed(earlier) if waiting.get(digest)), None)
+        thread = waiting[before].pop() if before else number
+        if row.session:  # where a client names none, LiteLLM makes one up for each request
+            thread = by_session.setdefault(row.session, thread)
+        waiting[own].append(thread)
+        yield replace(row, thread=thread)
+
+
+def _request_digests(row: Conversation) -> Iterator[bytes]:
+    """One for each turn up to the row's own. Replies are left out, since clients often edit them."""
+    digest = hashlib.sha256()
+    for turn in row.turns[: row.single_turn + 1]:
+        for message in turn.messages:
+            digest.update(f"{message['role']}\0{text_of(message)}\0".encode())
+        yield digest.digest()
 
 
 def file_of(source: TrafficFile) -> Path:

@@ -12,11 +12,10 @@ from dayzero.files import cache_dir, write_atomic
 from dayzero.study.cases import Case
 from dayzero.study.fields import fingerprint
 from dayzero.study.traffic import Dataset, Trace
-from dayzero.traffic.datasets import Conversation, file_of, read_dataset
-from dayzero.traffic.threads import with_threads
+from dayzero.traffic.datasets import Conversation, file_of, read_dataset, with_threads
 from dayzero.traffic.traces import read_texts, read_trace
 
-_READERS = 2
+_READERS = 3
 """Raise this when a file is read otherwise than before, so that no remembered digest is used."""
 _SETTLED_S = 2
 """A file that changed more recently could change again and keep its times."""
@@ -59,7 +58,7 @@ def _trace_rows(trace: Trace, count: int | None) -> Iterator[bytes]:
     """Stored rounds have these digests, so the form of a row must not change."""
     requests = read_trace(trace)
     if requests.layout.has_text:
-        for row, conversation in zip(requests, read_texts(trace, count), strict=False):
+        for row, conversation in zip(requests, read_texts(requests, count), strict=False):
             yield msgspec.json.encode([row.time, row.output_tokens, conversation.thread])
             yield _canonical(conversation, trace.force_length)
     else:

@@ -16,6 +16,7 @@ from dayzero.errors import DayzeroError
 from dayzero.text_files import open_text
 
 Row = dict[str, Any]
+_IsHeader = Callable[[set[str]], object]
 _Values = Iterator[tuple[str, object]]
 _MAX_CELL = 2**26
 _HEADER_WITHIN = 50
@@ -37,16 +38,15 @@ def located(path: Path, place: str, problem: object) -> DayzeroError:
 
 
 def read_rows(
-    path: Path, encoding: str | None, is_header: Callable[[set[str]], object], expected: str
+    path: Path, encoding: str | None, is_header: _IsHeader, expected: str
 ) -> Iterator[tuple[str, Row]]:
     """Yield each row with its place. Keys go through `plain_key`. A JSON string is a row with that prompt.
 
     `is_header` finds a CSV's column titles, and `expected` describes them for the error.
     """
     is_parquet = path.suffix.lower() == ".parquet"
-    for place, value in (
-        _parquet_rows(path) if is_parquet else _text_rows(path, encoding, is_header, expected)
-    ):
+    values = _parquet_rows(path) if is_parquet else _text_rows(path, encoding, is_header, expected)
+    for place, value in values:
         if isinstance(value, dict):
             keys = _changed_keys(*value)
             yield place, dict(zip(keys, value.values(), strict=True)) if keys else value
@@ -120,9 +120,7 @@ def _numbered(values: Iterable[object]) -> _Values:
     return ((f"row {number}", value) for number, value in enumerate(values, 1))
 
 
-def _text_rows(
-    path: Path, encoding: str | None, is_header: Callable[[set[str]], object], expected: str
-) -> _Values:
+def _text_rows(path: Path, encoding: str | None, is_header: _IsHeader, expected: str) -> _Values:
     with open_text(path, encoding, "state its `encoding`") as file:
         head = list(map(_unmarked, islice(file, _HEADER_WITHIN)))
         first = next((line.strip() for line in head if not _is_blank(line)), "")
@@ -167,9 +165,7 @@ def _json_document(path: Path, text: str) -> _Values:
 
 def _is_page(value: Any) -> bool:
     """Whether it is the answer of an API that lists rows, such as LiteLLM's for its spend logs."""
-    return (
-        isinstance(value, dict) and "data" in value and "total" in value and isinstance(value["data"], list)
-    )
+    return isinstance(value, dict) and "total" in value and isinstance(value.get("data"), list)
 
 
 def _python_json(path: Path, text: str, line: int) -> Any:
@@ -183,9 +179,7 @@ def _python_json(path: Path, text: str, line: int) -> Any:
         raise located(path, f"line {line}", "a number is too long, or lists are nested too deeply") from None
 
 
-def _csv_rows(
-    path: Path, lines: Iterator[str], is_header: Callable[[set[str]], object], expected: str
-) -> _Values:
+def _csv_rows(path: Path, lines: Iterator[str], is_header: _IsHeader, expected: str) -> _Values:
     csv.field_size_limit(_MAX_CELL)
     for header_line, text in enumerate(islice(lines, _HEADER_WITHIN), 1):  # noqa: B007
         if found := _header(text, is_header):
@@ -212,7 +206,7 @@ def _csv_rows(
         raise located(path, place, f"not valid CSV ({error}); check its quotes") from None
 
 
-def _header(line: str, is_header: Callable[[set[str]], object]) -> tuple[str, list[str]] | None:
+def _header(line: str, is_header: _IsHeader) -> tuple[str, list[str]] | None:
     """The delimiter and the titles, if this line holds the column titles."""
     # In a file of one column, a comma is part of the text.
     for delimiter in [mark for mark in ",;\t|" if mark in line] or [_NO_DELIMITER]:

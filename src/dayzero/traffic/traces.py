@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from dayzero.errors import DayzeroError
 from dayzero.study.fields import MAX_TOKENS
 from dayzero.study.traffic import Trace
-from dayzero.traffic import logs, times
-from dayzero.traffic.datasets import Conversation, changed_at, conversation_of, file_of
+from dayzero.traffic import logs
+from dayzero.traffic.datasets import Conversation, changed_at, conversation_of, file_of, with_threads
 from dayzero.traffic.messages import has_media
 from dayzero.traffic.rows import BadRow, Row, located
-from dayzero.traffic.threads import with_threads
-from dayzero.traffic.trace_layout import Layout, hash_ids, layout_of, tokens, trace_rows
+from dayzero.traffic.trace_layout import PER_SECOND, Layout, hash_ids, tokens, trace_rows
 from dayzero.wording import rough_duration
 
 _ROWS_TO_ESTABLISH = 2000
@@ -53,7 +52,7 @@ class Requests:
         path, rows = file_of(trace), trace_rows(trace)
         if not (head := list(islice(rows, _ROWS_TO_ESTABLISH))):
             raise DayzeroError(f"{path}: holds no requests")
-        self._trace, self.layout = trace, layout_of(trace, head)
+        self.trace, self.layout = trace, Layout(trace, head)
         self.skipped: Counter[str] = Counter()
         """The rows of the whole file that are no request for a model, by reason."""
         # The hash ids of a million requests would take 300 MB of memory.
@@ -100,12 +99,12 @@ class Requests:
     def _at_once(self, rows: list[Row]) -> _Columns | None:
         """The columns, if all rows have hash ids and nothing to convert. This saves a third of the time."""
         layout = self.layout
-        may_skip = self._trace.only_model or not logs.OUTCOME_KEYS.isdisjoint(chain.from_iterable(rows))
+        may_skip = self.trace.only_model or not logs.OUTCOME_KEYS.isdisjoint(chain.from_iterable(rows))
         if may_skip or not (layout.time_unit and layout.block_size):
             return None
         keys = layout.time, layout.input_tokens, layout.output_tokens, "hash_ids"
         try:
-            columns = msgspec.convert([[row.get(key or "") for row in rows] for key in keys], _Columns)
+            columns = msgspec.convert([[row.get(key) for row in rows] for key in keys], _Columns)
         except msgspec.ValidationError:
             return None
         _, inputs, _, ids = columns
@@ -114,11 +113,10 @@ class Requests:
     def _values(self, place: str, row: Row) -> tuple[float, int, int, list[int]]:
         layout = self.layout
         try:
-            if isinstance(lengths := _lengths(self._trace, layout, row), str):
+            if isinstance(lengths := _lengths(self.trace, layout, row), str):
                 self.skipped[lengths] += 1
                 return math.nan, 0, 0, []
-            parse_time = times.number if layout.time_unit else times.date
-            moment = parse_time(layout.time, row.get(layout.time)) if layout.time else 0
+            moment = layout.moment(row)
             ids = hash_ids(row["hash_ids"]) if "hash_ids" in row and not layout.has_text else []
             if ids and not (layout.block_size and _fits(lengths[0], ids, layout.block_size)):
                 raise BadRow(
@@ -126,18 +124,13 @@ class Requests:
                     f"{layout.block_size}; correct the row, or state the right block_size"
                 )
         except BadRow as problem:
-            raise located(file_of(self._trace), place, problem) from None
+            raise located(file_of(self.trace), place, problem) from None
         return moment, *lengths, ids
 
 
 def read_trace(trace: Trace) -> Requests:
     """Read a local file. The warm-up and each step of a search ask again, so it is kept until it changes."""
     return _read(trace, changed_at(file_of(trace)))
-
-
-def read_texts(trace: Trace, count: int | None = None) -> list[Conversation]:
-    """Read the text of a log's first requests. Each is given its `thread`."""
-    return _read_texts(trace, changed_at(file_of(trace)), count)
 
 
 @lru_cache(maxsize=4)
@@ -149,7 +142,7 @@ def _window(
     trace: Trace, layout: Layout, moments: NDArray[np.float64]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The positions of the rows in the window, sorted by time, and their seconds after the first of them."""
-    path, per_second = file_of(trace), times.PER_SECOND[layout.time_unit or "s"]
+    path, per_second = file_of(trace), PER_SECOND[layout.time_unit or "s"]
     if (trace.start or trace.duration) and not layout.time:
         raise DayzeroError(
             f"{path} has no times to take a window of; name them, with columns: {{time: NAME}}"
@@ -167,8 +160,9 @@ def _window(
 
 
 @lru_cache(maxsize=1)
-def _read_texts(trace: Trace, _changed_at: object, count: int | None) -> list[Conversation]:
-    requests = read_trace(trace)
+def read_texts(requests: Requests, count: int | None) -> list[Conversation]:
+    """Read the text of a log's first `count` requests, or of all. Each is given its `thread`."""
+    trace = requests.trace
     wanted = dict(zip(requests.positions[:count].tolist(), requests.input_tokens.data, strict=False))
     found: dict[int, Conversation] = {}
     for position, (place, row) in enumerate(islice(trace_rows(trace), max(wanted) + 1)):
@@ -205,7 +199,7 @@ def _lengths(trace: Trace, layout: Layout, row: Row) -> tuple[int, int] | str:
         return reason
     if trace.only_model and trace.only_model not in (row.get("model"), row.get("model_group")):
         return "asked another model"
-    input_key, output_key = layout.input_tokens or "", layout.output_tokens or ""
+    input_key, output_key = layout.input_tokens, layout.output_tokens
     if row.get(output_key) is None and (layout.has_text or not logs.NESTING_KEYS.isdisjoint(row)):
         return _without_usage(trace, layout, row)
     if not (output_tokens := tokens(output_key, row.get(output_key))):  # as BurstGPT marks a failure

@@ -1,19 +1,22 @@
 """HTTP/1.1 over one connection, one request at a time, and the pool that sends requests on them."""
 
 import asyncio
+import socket
+import ssl
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from dayzero.engines.endpoint import connection_failure
+from dayzero.engines.endpoint import Endpoint, connection_failure
 from dayzero.load.client.clock import Clock, now_us
-from dayzero.load.client.messages import Message
-from dayzero.load.client.poller import Read
+from dayzero.load.client.message import Message
+from dayzero.load.client.poller import Poller, Read, Stream
 from dayzero.load.client.reply import Reply
-from dayzero.load.client.response import Response
-from dayzero.load.client.transport import Dialer, Transport
 
 _UNANSWERED = "the server closed the connection without a reply"
 _AT_ONCE_US = 1_000_000  # sooner than any keep-alive timeout
@@ -31,23 +34,18 @@ class Habits(Struct):
 
 
 class Pool:
-    """As many connections as there are requests in flight: it sets no limit of its own."""
+    """As many connections as there are requests in flight. They are direct: a proxy would buffer streams."""
 
     def __init__(
-        self,
-        url: str,
-        server_name: str,
-        clock: Clock,
-        habits: Habits,
-        connect_s: float,
-        on_unreachable: Callable[[], None],
+        self, endpoint: Endpoint, habits: Habits, connect_s: float, on_unreachable: Callable[[], None]
     ) -> None:
-        parts = urlsplit(url)
-        tls = parts.scheme == "https"
-        port = parts.port or (443 if tls else 80)
-        self._dialer = Dialer(parts.hostname or "", port, server_name if tls else None, clock)
-        self._url, self._connect_s, self._on_unreachable = url, connect_s, on_unreachable
-        self.habits = habits
+        self._url, self._connect_s, self._on_unreachable = endpoint.address(""), connect_s, on_unreachable
+        url = urlsplit(self._url)
+        self._tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._tls_name = endpoint.server_name if self._tls else None
+        self._host, self._port = url.hostname or "", url.port or (443 if self._tls else 80)
+        self._addresses: list[Any] = []
+        self.habits, self.clock = habits, Clock()
         self.idle: dict[Connection, None] = {}
         self.busy: dict[Connection, Reply] = {}
 
@@ -58,92 +56,127 @@ class Pool:
 
     async def send(self, message: Message) -> int:
         """Send a request. Returns the time at which its reply ended, well or badly."""
-        reply = message.response.reply
+        reply = message.reply
         idle = self.idle.popitem()[0] if self.idle else None
         reply.end_us = reply.progress_us = message.sent_us = now_us()
-        while connection := idle or await self._connect(reply):
-            ended_us = await connection.exchange(message.data, message.response)
-            # The keep-alive race: the server closed an idle connection as the request was on its way.
-            if not (idle and reply.error == _UNANSWERED and ended_us - message.sent_us < _RACE_US):
+        if idle:
+            ended_us = await idle.exchange(message)
+            if reply.error != _UNANSWERED or ended_us - message.sent_us >= _RACE_US:
                 return ended_us
-            reply.error, message.resent, idle = "", True, None
-        return now_us()
-
-    async def _open(self) -> "Connection":
-        connection = Connection(self)
-        async with asyncio.timeout(self._connect_s):
-            connection.transport = await self._dialer.connect(connection)
-        return connection
-
-    async def _connect(self, reply: Reply) -> "Connection | None":
+            # The keep-alive race: the server closed an idle connection as the request was on its way.
+            reply.error, message.resent = "", True
         try:
-            return await self._open()
+            connection = await self._open()
         except (OSError, UnicodeError) as error:
             reply.error = f"cannot connect to {self._url}: {connection_failure(error)}"
             reply.end_us = now_us()
             self._on_unreachable()
-            return None
+            return reply.end_us
+        return await connection.exchange(message)
+
+    @cached_property
+    def _poller(self) -> Poller:
+        return Poller(self.clock)
+
+    async def _open(self) -> "Connection":
+        connection = Connection(self)
+        async with asyncio.timeout(self._connect_s):
+            sock = await self._dial()
+            if sys.platform == "linux" and not self._tls:
+                connection.transport = self._poller.add(sock, connection)
+            else:
+                connection.transport, _ = await asyncio.get_running_loop().create_connection(
+                    lambda: connection, sock=sock, ssl=self._tls, server_hostname=self._tls_name
+                )
+        return connection
+
+    async def _dial(self) -> socket.socket:
+        """Connect to the first of the host's addresses that answers, and keep to that one."""
+        addresses = self._addresses or socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+        self._addresses = addresses
+        for address in addresses:
+            try:
+                sock = await _connected(address[0], address[-1])
+                break
+            except OSError:
+                if address is addresses[-1]:
+                    raise
+        self._addresses = [address]
+        return sock
 
 
-class Connection:
-    transport: Transport
+async def _connected(family: int, address: tuple[object, ...]) -> socket.socket:
+    sock = socket.socket(family)
+    try:
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await asyncio.get_running_loop().sock_connect(sock, address)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+class Connection(asyncio.Protocol):
+    """It is read by the poller, or with TLS and off Linux by asyncio."""
+
+    transport: Stream | asyncio.Transport
 
     def __init__(self, pool: Pool) -> None:
         self._pool, self._habits = pool, pool.habits
         self._ended: asyncio.Future[int] | None = None
         self._grace: asyncio.TimerHandle | None = None
-        self._response: Response | None = None
+        self._message: Message | None = None
         self._answered = self._closed = self.streaming = False
         self._idle_at_us = 0
 
-    def exchange(self, data: bytes, response: Response) -> asyncio.Future[int]:
+    def exchange(self, message: Message) -> asyncio.Future[int]:
         """Send a request. The result is the time at which its reply ended."""
         if not self._closed:
-            self.transport.write(data)
+            self.transport.write(message.data)
         self._ended = ended = asyncio.get_running_loop().create_future()
-        self._response, self._answered = response, False
-        self._pool.busy[self] = response.reply
+        self._message, self._answered = message, False
+        self._pool.busy[self] = message.reply
         if self._closed:
-            self.lost(None)
+            self.connection_lost(None)
         return ended
 
+    def data_received(self, data: bytes) -> None:
+        """Take a read from asyncio. It has no time of the kernel's, so it is stamped now."""
+        self.received((data, now_us(), self._pool.clock.attentive_us(), False))
+
     def received(self, read: Read) -> None:
-        if (response := self._response) is None:  # such as a 408 on an idle connection
+        if (message := self._message) is None:  # such as a 408 on an idle connection
             self._close()
             return
         self._answered = True
-        response.parse(read)
-        reply = response.reply
-        if response.complete:
+        message.parse(read)
+        reply = message.reply
+        if message.complete:
             self._habits.ends_responses = True
-            self._end(read[1], reuse=response.keep_alive and reply.status == 200 and not response.broken)
-        elif response.broken:
-            self.fail(response.broken)
+            self._end(read[1], reuse=message.keep_alive and reply.status == 200 and not message.broken)
+        elif message.broken:
+            self.fail(message.broken)
         elif not reply.done:
             self.streaming = self.streaming or reply.has_begun
         elif (
-            reply.error
-            or not (response.framed and response.keep_alive)
-            or self._habits.ends_responses is False
+            reply.error or not (message.framed and message.keep_alive) or self._habits.ends_responses is False
         ):
             self._end(now_us(), reuse=False)
         elif not self._grace:
             self._grace = asyncio.get_running_loop().call_later(_GRACE_S, self._left_open)
 
-    def lost(self, error: Exception | None) -> None:
-        if (
-            self._habits.keeps_alive is None
-            and self._idle_at_us
-            and now_us() - self._idle_at_us < _AT_ONCE_US
-        ):
-            self._habits.keeps_alive = self._answered and self._response is not None
-        if self._answered and self._response and not self._response.framed and not error:
+    def connection_lost(self, error: Exception | None) -> None:
+        is_at_once = self._idle_at_us and now_us() - self._idle_at_us < _AT_ONCE_US
+        if is_at_once and self._habits.keeps_alive is None:
+            self._habits.keeps_alive = self._answered and self._message is not None
+        if self._answered and self._message and not self._message.framed and not error:
             self._end(now_us(), reuse=False)
         else:
             self.fail("the server closed the connection in mid-reply" if self._answered else _UNANSWERED)
 
     def fail(self, error: str) -> None:
-        if self._response and not (reply := self._response.reply).done:
+        if self._message and not (reply := self._message.reply).done:
             reply.error, reply.end_us = error, now_us()
         self._end(now_us(), reuse=False)
 
@@ -162,7 +195,7 @@ class Connection:
             self._grace.cancel()
         if self._ended:
             self._ended.set_result(moment_us)
-        self._response = self._grace = self._ended = None
+        self._message = self._grace = self._ended = None
         self.streaming = False
         self._pool.busy.pop(self, None)
         if reuse and self._habits.keeps_alive is not False:

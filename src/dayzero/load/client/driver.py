@@ -4,7 +4,7 @@ import math
 import resource
 import select
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,9 +15,8 @@ from dayzero.load import cache
 from dayzero.load.client.batch import Batch
 from dayzero.load.client.clock import now_us
 from dayzero.load.client.connection import Habits
-from dayzero.load.client.messages import Messages
 from dayzero.load.client.processes import Child, Done, Ended, GaveUp, Ready, worker_count
-from dayzero.load.client.worker import Load, SessionRules, work
+from dayzero.load.client.worker import work
 from dayzero.records import timings
 from dayzero.records.timings import NOT_SENT, SESSION_ENDED, WORKER_DIED, Header, Request, Writer
 
@@ -72,27 +71,19 @@ class Client:
         batch: Batch,
         writer: Writer,
         header: Header,
-        schedule: Sequence[int] | None = None,
         stop: StopRule | None = None,
-        *,
-        sessions: SessionRules | None = None,
         on_start: Callable[[], None] | None = None,
     ) -> dict[int, str]:
-        """Send a batch, note in `header` how that went, and return the answers that are to be judged.
-
-        With a schedule of the sessions, in microseconds from the start, the concurrency is only a limit.
-        """
+        """Send a batch, note in `header` how that went, and return the answers that are to be judged."""
         concurrency = header.concurrency
-        messages = Messages(batch, self.endpoint, keeps_replies=bool(sessions and sessions.keeps_replies))
-        url, server_name = self.endpoint.address(""), self.endpoint.server_name
-        load = Load(url, server_name, self.idle_timeout, self._habits, batch, messages, schedule, sessions)
-        count = worker_count(batch, concurrency, schedule)
+        count = worker_count(batch, concurrency, batch.schedule)
         connections = math.ceil(self._connections / count)
-        run = _Run(load, self.endpoint, writer, header, stop)
+        run = _Run(batch, writer, header, stop)
         try:
             for number in range(count):
                 slots = len(range(number, concurrency, count)) if concurrency else batch.sessions
-                run.workers.append(Child(partial(work, load, slots, connections)))
+                share = partial(work, batch, self._habits, self.idle_timeout, slots, connections)
+                run.workers.append(Child(share))
             run.follow(on_start)
         finally:
             run.end_workers()
@@ -103,16 +94,10 @@ class Client:
         return run.answers
 
 
-@dataclass
 class _Run:
-    load: Load
-    endpoint: Endpoint
-    writer: Writer
-    header: Header
-    stop: StopRule | None
-
-    def __post_init__(self) -> None:
-        self._is_written = bytearray(len(self.load.batch))
+    def __init__(self, batch: Batch, writer: Writer, header: Header, stop: StopRule | None) -> None:
+        self.batch, self.writer, self.header, self.stop = batch, writer, header, stop
+        self._is_written = bytearray(len(batch))
         self._last_end_us = 0
         self.workers: list[Child] = []
         self.done: list[Done] = []
@@ -144,17 +129,17 @@ class _Run:
             self._take_reports(self.workers)  # after an interrupt, some are still unread
         finally:
             for worker in self.workers:
-                worker.close()
+                worker.socket.close()
 
     def write_unsent(self) -> None:
-        schedule = self.load.schedule
-        for session in range(self.load.batch.sessions):
+        schedule = self.batch.schedule
+        for session in range(self.batch.sessions):
             self._write_rest(session, schedule[session] if schedule else self._last_end_us, NOT_SENT)
 
     def _await_reports(self, workers: list[Child]) -> None:
         readable = select.poll()
         for worker in workers:
-            readable.register(worker, select.POLLIN)
+            readable.register(worker.socket, select.POLLIN)
         readable.poll(_WAKE_MS)
         self._take_reports(workers)
 
@@ -181,7 +166,7 @@ class _Run:
 
     def _record(self, request: Request, answer: str | None) -> None:
         if request.error:
-            request.error = self.endpoint.masked(request.error)[:_ERROR_LENGTH]
+            request.error = self.batch.endpoint.masked(request.error)[:_ERROR_LENGTH]
         self._write(request)
         if request.error and request.session is not None:
             self._write_rest(request.session, request.end_us, SESSION_ENDED, request.status)
@@ -197,13 +182,12 @@ class _Run:
 
     def _write_rest(self, session: int, at_us: int, error: str, status: int = 0) -> None:
         """Record the turns of a session that no worker has reported."""
-        for turn, index in enumerate(self.load.batch.requests_of(session), 1):
+        for turn, index in enumerate(self.batch.requests_of(session), 1):
             if not self._is_written[index]:
-                planned = self.load.batch.request(index)
-                unsent = Request(
-                    index, at_us, at_us, kind=planned.kind, error=error, status=status, turn=turn
-                )
-                unsent.session, unsent.expected = session if self.load.rules else None, planned.expected
+                planned = self.batch.request(index)
+                unsent = Request(index, at_us, at_us, error=error, status=status, turn=turn)
+                unsent.kind, unsent.expected = planned.kind, planned.expected
+                unsent.session = session if self.batch.has_turns else None
                 self._write(unsent)
 
     def _give_up(self, reason: str) -> None:

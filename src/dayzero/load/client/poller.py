@@ -1,4 +1,8 @@
-"""Reads the sockets that have data, each with the time at which the kernel received it."""
+"""Reads the sockets that have data, each with the time at which the kernel received it.
+
+Linux stamps every TCP packet as it comes in, so the time is right however long the client takes to get to
+it. asyncio's transports drop that stamp, hence one of our own.
+"""
 
 import asyncio
 import mmap
@@ -28,16 +32,46 @@ class Receiver(Protocol):
 
     def received(self, read: Read) -> None: ...
 
-    def lost(self, error: Exception | None) -> None: ...
+    def connection_lost(self, error: Exception | None) -> None: ...
 
 
 @dataclass(slots=True)
-class _Stream:
+class Stream:
+    """A socket that a poller reads. It is written and closed like one of asyncio's transports."""
+
     socket: socket.socket
     receiver: Receiver
+    poller: "Poller"
     drained_us: int = 0
     """All that is still unread has arrived after this time."""
     is_first: bool = False
+
+    def write(self, data: bytes) -> None:
+        self._send(data, is_resumed=False)
+        if not self.is_first:
+            self.is_first = True
+            self.poller.first.register(self.socket, select.EPOLLIN)
+
+    def _send(self, data: bytes | memoryview, is_resumed: bool) -> None:
+        try:
+            sent = self.socket.send(data)
+        except BlockingIOError:
+            sent = 0
+        except OSError:  # reading finds the server's refusal, if it sent one, and then the close
+            sent = len(data)
+        if sent < len(data):
+            self.poller.loop.add_writer(self.socket.fileno(), self._send, memoryview(data)[sent:], True)
+        elif is_resumed:
+            self.poller.loop.remove_writer(self.socket.fileno())
+
+    def abort(self) -> None:
+        if (descriptor := self.socket.fileno()) >= 0:
+            del self.poller.streams[descriptor]
+            self.poller.all.unregister(descriptor)
+            if self.is_first:
+                self.poller.first.unregister(descriptor)
+            self.poller.loop.remove_writer(descriptor)
+            self.socket.close()
 
 
 class Poller:
@@ -47,30 +81,20 @@ class Poller:
     """
 
     def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._all, self._first = select.epoll(), select.epoll()
-        self._streams: dict[int, _Stream] = {}
+        self._clock, self.loop = clock, asyncio.get_running_loop()
+        self.all, self.first = select.epoll(), select.epoll()
+        """Every socket, and those that wait for a first token."""
+        self.streams: dict[int, Stream] = {}
         self._buffer = mmap.mmap(-1, BUFFER_BYTES)  # recvmsg would allocate this much for every read
         self._behind_since_us: int | None = None
         self._turned_us = 0
-        asyncio.get_running_loop().add_reader(self._all.fileno(), self._turn)
+        self.loop.add_reader(self.all.fileno(), self._turn)
 
-    def add(self, sock: socket.socket, receiver: Receiver) -> None:
+    def add(self, sock: socket.socket, receiver: Receiver) -> Stream:
         sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self._all.register(sock, select.EPOLLIN)
-        self._streams[sock.fileno()] = _Stream(sock, receiver)
-
-    def put_first(self, sock: socket.socket) -> None:
-        """Call this when a request is sent."""
-        stream = self._streams[sock.fileno()]
-        if not stream.is_first:
-            stream.is_first = True
-            self._first.register(sock, select.EPOLLIN)
-
-    def remove(self, sock: socket.socket) -> None:
-        self._all.unregister(sock)
-        if self._streams.pop(sock.fileno()).is_first:
-            self._first.unregister(sock)
+        self.all.register(sock, select.EPOLLIN)
+        stream = self.streams[sock.fileno()] = Stream(sock, receiver, self)
+        return stream
 
     def _turn(self) -> None:
         attentive_us = self._clock.attentive_us()
@@ -78,28 +102,28 @@ class Poller:
         behind_us = self._behind_since_us if attentive_us - self._turned_us < _PROMPT_US else None
         since_us = min(attentive_us, behind_us or attentive_us)
         if behind_us:
-            self._read(self._first.poll(0), attentive_us)  # the turn before left none of these unread
-        ready = self._all.poll(0, _READS_PER_TURN)
+            self._read(self.first.poll(0), attentive_us)  # the turn before left none of these unread
+        ready = self.all.poll(0, _READS_PER_TURN)
         self._behind_since_us = since_us if len(ready) == _READS_PER_TURN else None
         self._read(ready, since_us)
         if self._behind_since_us and not behind_us:
-            self._read(self._first.poll(0), attentive_us)
+            self._read(self.first.poll(0), attentive_us)
         self._turned_us = now_us()
 
     def _read(self, ready: list[tuple[int, int]], since_us: int) -> None:
         """All that is read came after `since_us`."""
         buffer, epoch_us, read_us = self._buffer, self._clock.epoch_us, now_us()
         for descriptor, _ in ready:
-            stream = self._streams[descriptor]
+            stream = self.streams[descriptor]
             try:
                 size, stamps, _, _ = stream.socket.recvmsg_into((buffer,), _STAMP_BYTES)
             except BlockingIOError:
                 continue
             except OSError as error:
-                stream.receiver.lost(error)
+                stream.receiver.connection_lost(error)
                 continue
             if not size:
-                stream.receiver.lost(None)
+                stream.receiver.connection_lost(None)
                 continue
             earliest_us = since_us if since_us > stream.drained_us else stream.drained_us
             if size < BUFFER_BYTES:
@@ -113,4 +137,4 @@ class Poller:
             stream.receiver.received((buffer[:size], arrived_us, earliest_us, bool(stamps)))
             if stream.is_first and stream.receiver.streaming:  # then its socket is still open
                 stream.is_first = False
-                self._first.unregister(descriptor)
+                self.first.unregister(descriptor)

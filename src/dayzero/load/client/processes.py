@@ -117,7 +117,7 @@ class Child:
     """A worker process, as its parent sees it. It is forked, so it has the batch without a copy."""
 
     def __init__(self, work: Callable[[Parent], object]) -> None:
-        self._socket, theirs = socket.socketpair()
+        self.socket, theirs = socket.socketpair()
         self._unread = b""
         self.is_ready = self.is_done = self.is_gone = False
         parent = os.getpid()
@@ -126,7 +126,7 @@ class Child:
             try:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stores what has ended, and ends us
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                self._socket.close()
+                self.socket.close()
                 if sys.platform == "linux":
                     die_with_parent()
                 if os.getppid() == parent:
@@ -136,21 +136,18 @@ class Child:
             os._exit(1)
         theirs.close()
 
-    def fileno(self) -> int:
-        return self._socket.fileno()
-
     def start_at(self, origin_us: int) -> None:
         with suppress(OSError):  # `reports` finds that it is gone
-            self._socket.sendall(origin_us.to_bytes(8))
+            self.socket.sendall(origin_us.to_bytes(8))
 
     def stop_sending(self) -> None:
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
+            self.socket.shutdown(socket.SHUT_WR)
 
     def reports(self) -> list[Report]:
         """Return what it has reported since the last call, without waiting."""
         try:
-            while data := self._socket.recv(1 << 18, socket.MSG_DONTWAIT):
+            while data := self.socket.recv(1 << 18, socket.MSG_DONTWAIT):
                 self._unread += data
             self.is_gone = True
         except BlockingIOError:
@@ -164,6 +161,3 @@ class Child:
         with suppress(ProcessLookupError, ChildProcessError):
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
-
-    def close(self) -> None:
-        self._socket.close()

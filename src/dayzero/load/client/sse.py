@@ -1,10 +1,11 @@
 """Server-sent events, parsed to the HTML standard from bytes that may be split anywhere."""
 
+from codecs import BOM_UTF8
+
 from msgspec import Struct
 
 from dayzero.errors import DayzeroError
 
-_BOM = b"\xef\xbb\xbf"
 MAX_EVENT_MIB = 8
 
 
@@ -21,62 +22,45 @@ class Event(Struct, frozen=True, gc=False):
 class Parser:
     """Feed it a response body piece by piece. Comments, and an event that is never ended, yield nothing."""
 
-    __slots__ = ("_after_cr", "_data", "_first", "_line", "_name", "_size", "between_events")
+    __slots__ = ("_after_cr", "_between_events", "_unended")
 
     def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._size = 0  # of the lines in _data
-        self._name = b""
-        self._first = True
+        self._unended = bytearray()
         self._after_cr = False
-        self.between_events = False
+        self._between_events = True
 
     def feed(self, piece: bytes) -> list[Event]:
         """The events that this piece completes. EventTooLong if one goes on past the limit."""
-        if plain := self.plain(piece):
-            return list(map(Event, plain))
-        if not piece:
-            return []
+        # Nearly every piece is only whole, unnamed events of one line each.
+        if self._between_events and piece[:6] == b"data: " and piece[-2:] == b"\n\n" and b"\r" not in piece:
+            data = piece[6:-2].split(b"\n\ndata: ")
+            if b"\n" not in b"".join(data):
+                return list(map(Event, data))
+        return [event for block in self._blocks(piece) if (event := _event_of(block))] if piece else []
+
+    def _blocks(self, piece: bytes) -> list[bytes]:
+        """Return the runs of lines that a blank line has ended, and keep the rest."""
         if self._after_cr:
             piece = piece.removeprefix(b"\n")
         self._after_cr = piece.endswith(b"\r")
-        events = [event for line in self._lines(piece) if (event := self._take(line))]
-        if self._size + len(self._line) > MAX_EVENT_MIB << 20:
+        searched = max(len(self._unended) - 1, 0)
+        self._unended += piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        blocks = []
+        if (end := self._unended.rfind(b"\n\n", searched)) >= 0:
+            blocks = bytes(self._unended[:end]).split(b"\n\n")
+            del self._unended[: end + 2]
+        if len(self._unended) > MAX_EVENT_MIB << 20:
             raise EventTooLong(f"an event of the stream had not ended after {MAX_EVENT_MIB} MiB")
-        self.between_events = not (self._line or self._data or self._name or self._after_cr or self._first)
-        return events
+        self._between_events = not (self._unended or self._after_cr)
+        return blocks
 
-    def plain(self, piece: bytes) -> list[bytes]:
-        """Their data, if the piece is only whole, unnamed events of one line each, as nearly all are.
 
-        Such a piece leaves the parser as it was, so it need not be fed.
-        """
-        if self.between_events and piece[:6] == b"data: " and piece[-2:] == b"\n\n" and b"\r" not in piece:
-            data = piece[6:-2].split(b"\n\ndata: ")
-            if b"\n" not in b"".join(data):
-                return data
-        return []
-
-    def _lines(self, piece: bytes) -> list[bytes]:
-        *lines, rest = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
-        if lines:
-            lines[0] = bytes(self._line + lines[0])
-            self._line.clear()
-            if self._first:
-                lines[0], self._first = lines[0].removeprefix(_BOM), False
-        self._line += rest
-        return lines
-
-    def _take(self, line: bytes) -> Event | None:
-        if not line:
-            event = Event(b"\n".join(self._data), self._name) if self._data else None
-            self._data, self._name, self._size = [], b"", 0
-            return event
+def _event_of(block: bytes) -> Event | None:
+    data, name = [], b""
+    for line in block.removeprefix(BOM_UTF8).split(b"\n"):
         field, _, value = line.partition(b":")
         if field == b"data":
-            self._data.append(value.removeprefix(b" "))
-            self._size += len(line)
+            data.append(value.removeprefix(b" "))
         elif field == b"event":
-            self._name = value.removeprefix(b" ")
-        return None
+            name = value.removeprefix(b" ")
+    return Event(b"\n".join(data), name) if data else None

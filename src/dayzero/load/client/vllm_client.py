@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -31,116 +30,115 @@ class _Saved(msgspec.Struct):
     errors: list[str]
 
 
-@dataclass(frozen=True)
-class VllmClient:
-    program: Sequence[str]
-    endpoint: Endpoint
-    patience: float
-    """How long it may go without finishing a request. By itself it waits six hours."""
-
-    def send(self, batch: Batch, writer: Writer, header: Header, seed: int, mark: Callable[[], None]) -> None:
-        folder = writer.path.parent
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-            prompts, result = Path(scratch, "prompts.jsonl"), Path(scratch, "result.json")
-            with prompts.open("wb") as lines:
-                for index in range(len(batch)):
-                    lines.write(b'{"prompt":%b}\n' % batch.prompt(batch.request(index)))
-            output = self._run(self._arguments(batch, header, seed, prompts, result), header, mark)
-            log = self.endpoint.masked(output.decode(errors="replace"))
-            write_atomic(folder / "vllm-bench.log", log)
-            try:
-                saved = msgspec.json.decode(result.read_bytes(), type=_Saved)
-                requests, header.duration_s = list(self._requests(saved)), saved.duration
-            except (OSError, ValueError):
-                requests, last = [], log.strip().rpartition("\n")[2][-400:]
-                header.given_up = header.given_up or f"`vllm bench serve` left no usable result: {last}"
-        if requests and len(requests) < len(batch):
-            header.given_up = "`vllm bench serve` left them out"
-        requests += [Request(index, 0, 0, error=NOT_SENT) for index in range(len(requests), len(batch))]
-        for request in requests:
-            writer.add(request)
-
-    def _arguments(self, batch: Batch, header: Header, seed: int, prompts: Path, result: Path) -> list[str]:
-        kind = batch.kind(0)
-        # Our prompts and our warm-up: its own warm-up repeats the first prompt, which is then in the cache.
-        options = {
-            "backend": "openai-chat" if kind.chat else "openai",
-            "base-url": self.endpoint.url,
-            "endpoint": self.endpoint.path(kind.route),
-            "model": self.endpoint.model,
-            "dataset-name": "custom",
-            "dataset-path": prompts,
-            "num-prompts": len(batch),
-            "max-concurrency": header.concurrency,
-            "request-rate": header.rate,
-            "seed": seed % 2**32,
-            "num-warmups": 0,
-            "ready-check-timeout-sec": 0,
-            # With no tokenizer it asks for one token, unless the body says otherwise.
-            "extra-body": json.dumps(
-                kind.fields | ({"max_completion_tokens": kind.output_tokens} if kind.chat else {})
-            ),
-            "result-dir": result.parent,
-            "result-filename": result.name,
-        }
-        switches = ["skip-tokenizer-init", "disable-shuffle", "save-result", "save-detailed"]
-        stated = [
-            word for key, value in options.items() if value is not None for word in (f"--{key}", str(value))
-        ]
-        return [*self.program, "bench", "serve", *stated, *(f"--{switch}" for switch in switches)]
-
-    def _run(self, argv: Sequence[str], header: Header, mark: Callable[[], None]) -> bytes:
-        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        env |= {
-            "PYTHONUNBUFFERED": "1",
-            "VLLM_NO_USAGE_STATS": "1",
-            "OPENAI_API_KEY": self.endpoint.api_key or "",
-        }
+def send(
+    program: Sequence[str],
+    batch: Batch,
+    writer: Writer,
+    header: Header,
+    patience_s: float,
+    mark: Callable[[], None],
+) -> None:
+    """Send a batch, and give up if no request ends for `patience_s`. By itself it would wait six hours."""
+    endpoint, folder = batch.endpoint, writer.path.parent
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        prompts, result = Path(scratch, "prompts.jsonl"), Path(scratch, "result.json")
+        with prompts.open("wb") as lines:
+            for index in range(len(batch)):
+                lines.write(b'{"prompt":%b}\n' % batch.prompt(batch.request(index)))
+        argv = [*program, "bench", "serve", *_arguments(batch, header, prompts, result)]
+        output = _run(argv, endpoint, header, patience_s, mark)
+        log = endpoint.masked(output.decode(errors="replace"))
+        write_atomic(folder / "vllm-bench.log", log)
         try:
-            process = subprocess.Popen(
-                argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-            )
-        except OSError as error:
-            header.given_up = (
-                f"cannot run {argv[0]} ({error.strerror}); install vLLM, or remove `client: vllm`"
-            )
-            return b""
-        output, begun = bytearray(), False
-        with process:
-            assert process.stdout
-            try:
-                # Its progress bar writes whenever a request ends.
-                while select.select([process.stdout], [], [], self.patience if begun else _START_S)[0]:
-                    if not (piece := os.read(process.stdout.fileno(), 65_536)):
-                        break
-                    output += piece
-                    if not begun and (begun := _BEGINS in output):
-                        mark()
-                        header.started_at = time.time()
-                    if not header.ended_at and _ENDS in output[-len(piece) - len(_ENDS) :]:
-                        header.ended_at = time.time()
-                        mark()
-                else:
-                    header.given_up = "`vllm bench serve` stalled, and it saves nothing until the end"
-            finally:
-                process.kill()
-        header.ended_at = header.ended_at or time.time()
-        return bytes(output)
+            saved = msgspec.json.decode(result.read_bytes(), type=_Saved)
+            requests, header.duration_s = list(_requests(saved, endpoint)), saved.duration
+        except (OSError, ValueError):
+            requests, last = [], log.strip().rpartition("\n")[2][-400:]
+            header.given_up = header.given_up or f"`vllm bench serve` left no usable result: {last}"
+    if requests and len(requests) < len(batch):
+        header.given_up = "`vllm bench serve` left them out"
+    requests += [Request(index, 0, 0, error=NOT_SENT) for index in range(len(requests), len(batch))]
+    for request in requests:
+        writer.add(request)
 
-    def _requests(self, saved: _Saved) -> Iterator[Request]:
-        origin = min(filter(None, saved.start_times), default=0)
-        times = saved.start_times, saved.ttfts, saved.itls
-        rows = zip(*times, saved.input_lens, saved.output_lens, saved.errors, strict=True)
-        for index, (start, ttft, itls, inputs, outputs, error) in enumerate(rows):
-            start_us, gaps = round(max(0, start - origin) * 1e6), [round(gap * 1e6) for gap in (ttft, *itls)]
-            cause = self.endpoint.masked(error).strip().rpartition("\n")[2]
-            yield Request(
-                index,
-                start_us,
-                start_us + sum(gaps),
-                sent_us=start_us,
-                error=cause or ("" if outputs else "no output"),
-                input_tokens=inputs,
-                output_tokens=outputs,
-                gaps_us=gaps if ttft else [],
-            )
+
+def _arguments(batch: Batch, header: Header, prompts: Path, result: Path) -> Iterator[str]:
+    endpoint, kind, generator = batch.endpoint, batch.workload.kinds[""], batch.workload.generator
+    limit = {"max_completion_tokens": kind.output_tokens} if kind.chat else {}
+    # Our prompts and our warm-up: its own warm-up repeats the first prompt, which is then in the cache.
+    options = {
+        "backend": "openai-chat" if kind.chat else "openai",
+        "base-url": endpoint.url,
+        "endpoint": endpoint.path(kind.route),
+        "model": endpoint.model,
+        "dataset-name": "custom",
+        "dataset-path": prompts,
+        "num-prompts": len(batch),
+        "max-concurrency": header.concurrency,
+        "request-rate": header.rate,
+        "seed": (generator.seed + generator.round) % 2**32,
+        "num-warmups": 0,
+        "ready-check-timeout-sec": 0,
+        # With no tokenizer it asks for one token, unless the body says otherwise.
+        "extra-body": json.dumps(kind.fields | limit),
+        "result-dir": result.parent,
+        "result-filename": result.name,
+    }
+    for key, value in options.items():
+        if value is not None:
+            yield from (f"--{key}", str(value))
+    yield from ("--skip-tokenizer-init", "--disable-shuffle", "--save-result", "--save-detailed")
+
+
+def _run(
+    argv: Sequence[str], endpoint: Endpoint, header: Header, patience_s: float, mark: Callable[[], None]
+) -> bytes:
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    env |= {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "OPENAI_API_KEY": endpoint.api_key or ""}
+    try:
+        process = subprocess.Popen(
+            argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+    except OSError as error:
+        header.given_up = f"cannot run {argv[0]} ({error.strerror}); install vLLM, or remove `client: vllm`"
+        return b""
+    output, begun = bytearray(), False
+    with process:
+        assert process.stdout
+        try:
+            # Its progress bar writes whenever a request ends.
+            while select.select([process.stdout], [], [], patience_s if begun else _START_S)[0]:
+                if not (piece := os.read(process.stdout.fileno(), 65_536)):
+                    break
+                output += piece
+                if not begun and (begun := _BEGINS in output):
+                    mark()
+                    header.started_at = time.time()
+                if not header.ended_at and _ENDS in output[-len(piece) - len(_ENDS) :]:
+                    header.ended_at = time.time()
+                    mark()
+            else:
+                header.given_up = "`vllm bench serve` stalled, and it saves nothing until the end"
+        finally:
+            process.kill()
+    header.ended_at = header.ended_at or time.time()
+    return bytes(output)
+
+
+def _requests(saved: _Saved, endpoint: Endpoint) -> Iterator[Request]:
+    origin = min(filter(None, saved.start_times), default=0)
+    times = saved.start_times, saved.ttfts, saved.itls
+    rows = zip(*times, saved.input_lens, saved.output_lens, saved.errors, strict=True)
+    for index, (start, ttft, itls, inputs, outputs, error) in enumerate(rows):
+        start_us, gaps = round(max(0, start - origin) * 1e6), [round(gap * 1e6) for gap in (ttft, *itls)]
+        cause = endpoint.masked(error).strip().rpartition("\n")[2]
+        yield Request(
+            index,
+            start_us,
+            start_us + sum(gaps),
+            sent_us=start_us,
+            error=cause or ("" if outputs else "no output"),
+            input_tokens=inputs,
+            output_tokens=outputs,
+            gaps_us=gaps if ttft else [],
+        )

@@ -6,16 +6,16 @@ import gc
 import os
 import resource
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import uvloop
 from msgspec.structs import replace
 
 from dayzero.load.client.batch import Batch
-from dayzero.load.client.clock import Clock, now_us, sleep_until
+from dayzero.load.client.clock import now_us, sleep_until
 from dayzero.load.client.connection import Habits, Pool
-from dayzero.load.client.messages import Message, Messages
+from dayzero.load.client.message import Message
 from dayzero.load.client.processes import Done, Ended, GaveUp, Parent, crash
 from dayzero.metrics.streams import is_without_text
 from dayzero.records.timings import Expected, Request
@@ -30,30 +30,9 @@ _LONGEST_BURST = 64  # more than the longest of Mooncake's traces
 _TIME_TO_BUILD_US = 500
 
 
-@dataclass(frozen=True)
-class SessionRules:
-    """How a batch with several turns in a session is sent."""
-
-    think_us: int = 0
-    """From the end of a reply to the next turn."""
-    keeps_replies: bool = False
-
-
-@dataclass(frozen=True)
-class Load:
-    """What all the workers of a batch are given."""
-
-    url: str
-    server_name: str
-    idle_timeout: float
-    habits: Habits
-    batch: Batch
-    messages: Messages
-    schedule: Sequence[int] | None
-    rules: SessionRules | None
-
-
-def work(load: Load, slots: int, connections: int, parent: Parent) -> None:
+def work(
+    batch: Batch, habits: Habits, idle_timeout: float, slots: int, connections: int, parent: Parent
+) -> None:
     """Open `connections`, and then keep up to `slots` sessions in flight. This ends the process."""
     # Collections stop the loop: make them rare, and keep all that the parent made out of them.
     gc.set_threshold(100_000)
@@ -63,7 +42,8 @@ def work(load: Load, slots: int, connections: int, parent: Parent) -> None:
     os.close(fcntl.fcntl(parent.socket, fcntl.F_DUPFD, highest))
     loop = uvloop.new_event_loop()
     loop.set_exception_handler(_crash_unless_of_a_connection)
-    parent.leave(loop.run_until_complete(_Worker(load, slots, parent).run(connections)))
+    worker = _Worker(batch, habits, idle_timeout, slots, parent)
+    parent.leave(loop.run_until_complete(worker.run(connections)))
 
 
 def _crash_unless_of_a_connection(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -73,18 +53,12 @@ def _crash_unless_of_a_connection(loop: asyncio.AbstractEventLoop, context: dict
 
 
 class _Worker:
-    def __init__(self, load: Load, slots: int, parent: Parent) -> None:
-        self._load, self._slots, self._parent = load, slots, parent
-        self._clock = Clock()
-        self._pool = Pool(
-            load.url,
-            load.server_name,
-            self._clock,
-            load.habits,
-            min(load.idle_timeout, _CONNECT_S),
-            on_unreachable=lambda: self._give_up("the server could not be reached"),
-        )
-        self._built = {0: load.messages.first_of(0)}  # the first of all is slow to build
+    def __init__(self, batch: Batch, habits: Habits, idle_timeout: float, slots: int, parent: Parent) -> None:
+        self._batch, self._idle_timeout, self._slots, self._parent = batch, idle_timeout, slots, parent
+        on_unreachable = partial(self._give_up, "the server could not be reached")
+        self._pool = Pool(batch.endpoint, habits, min(idle_timeout, _CONNECT_S), on_unreachable)
+        self._think_us = round(batch.workload.case.think_time * 1e6)
+        self._built = {0: batch.message(0)}  # the first of all is slow to build
         """The first requests of sessions that were built in advance."""
         self._arrivals: asyncio.Task[None] | None = None
         self._is_stopped = False
@@ -92,11 +66,11 @@ class _Worker:
 
     async def run(self, connections: int) -> Done:
         await asyncio.gather(*(self._pool.open_idle() for _ in range(min(connections, self._slots))))
-        if schedule := self._load.schedule:
+        if schedule := self._batch.schedule:
             await self._build_burst(schedule, 0, None)
         self._origin_us = self._parent.await_start()
         asyncio.get_running_loop().add_reader(self._parent.socket.fileno(), self._stop)
-        self._clock.start()
+        self._pool.clock.start()
         watchdog = asyncio.create_task(self._watch())
         await sleep_until(self._origin_us)
         async with asyncio.TaskGroup() as group:
@@ -113,11 +87,11 @@ class _Worker:
         return Done(self._pool.habits, len(self._pool.idle))
 
     def _sessions(self) -> Iterator[int]:
-        while not self._is_stopped and (session := self._load.batch.claim_session()) is not None:
+        while not self._is_stopped and (session := self._batch.claim_session()) is not None:
             yield session
 
     def _first_of(self, session: int) -> Message:
-        return self._built.pop(session, None) or self._load.messages.first_of(session)
+        return self._built.pop(session, None) or self._batch.message(session)
 
     async def _closed_loop(self) -> None:
         free_us = self._origin_us
@@ -153,30 +127,29 @@ class _Worker:
                 return
             if following not in self._built:
                 await asyncio.sleep(0)
-                self._built[following] = self._load.messages.first_of(following)
+                self._built[following] = self._batch.message(following)
 
     async def _send_session(self, session: int, message: Message, ready_us: int, due_us: int | None) -> int:
         """Send the turns of a session, up to its first failure. Returns when its slot came free.
 
         `ready_us` is when its time had come and a slot was free.
         """
-        indexes, rules = self._load.batch.requests_of(session), self._load.rules
+        batch, indexes = self._batch, self._batch.requests_of(session)
         replies: list[str] = []
         before: Request | None = None
         for turn, index in enumerate(indexes, 1):
             free_us = await self._pool.send(message)
             timing = self._timing(index, message, ready_us, due_us)
-            answer = "".join(message.response.reply.answer or ())
-            if rules:
+            if batch.has_turns:
                 timing.session, timing.turn = session, turn
-                if before and message.expected.cached_tokens is None:
-                    timing.expected = _with_hits_after(before, message.expected, rules)
-            self._report(timing, answer)
-            if not rules or timing.error or turn == len(indexes) or self._is_stopped:
+            if before and message.expected.cached_tokens is None:
+                timing.expected = _with_hits_after(before, message.expected, batch.keeps_replies)
+            replies.append("".join(message.reply.answer or ()))
+            self._report(timing, replies[-1])
+            if timing.error or turn == len(indexes) or self._is_stopped:
                 break
-            replies.append(answer)
-            before, message = timing, self._load.messages.build(session, index + 1, replies)
-            ready_us = due_us = free_us + rules.think_us
+            before, message = timing, batch.message(session, replies)
+            ready_us = due_us = free_us + self._think_us
             await sleep_until(due_us)
             if self._is_stopped:
                 break
@@ -184,16 +157,16 @@ class _Worker:
 
     def _timing(self, index: int, message: Message, ready_us: int, due_us: int | None) -> Request:
         sent_us = message.sent_us
-        message.response.finish()
-        start_us = sent_us if due_us is None or self._load.schedule is None else due_us
-        timing = message.response.reply.timing(index, start_us, self._origin_us)
+        message.finish()
+        start_us = sent_us if due_us is None or self._batch.schedule is None else due_us
+        timing = message.reply.timing(index, start_us, self._origin_us)
         timing.sent_us, timing.late_us = sent_us - self._origin_us, max(0, sent_us - ready_us)
         timing.due_us = None if due_us is None else due_us - self._origin_us
         timing.kind, timing.expected, timing.resent = message.kind, message.expected, message.resent
         return timing
 
     def _report(self, timing: Request, answer: str) -> None:
-        is_judged = timing.index in self._load.batch.judges and not timing.error
+        is_judged = timing.index in self._batch.judges and not timing.error
         self._parent.report(Ended(timing, answer if is_judged else None))
         if timing.error or is_without_text(timing):
             self._failures_in_a_row += 1
@@ -216,11 +189,11 @@ class _Worker:
             self._arrivals.cancel()
 
     async def _watch(self) -> None:
-        idle, busy = self._load.idle_timeout, self._pool.busy
+        idle, busy = self._idle_timeout, self._pool.busy
         while True:
             await asyncio.sleep(min(1, idle / 10))
             self._parent.flush()
-            now = self._clock.attentive_us()
+            now = self._pool.clock.attentive_us()
             stalled = [
                 connection for connection, reply in busy.items() if now - reply.progress_us > idle * 1e6
             ]
@@ -235,11 +208,11 @@ class _Worker:
         return max([self._last_success_us, *streaming])
 
 
-def _with_hits_after(before: Request, expected: Expected, rules: SessionRules) -> Expected:
+def _with_hits_after(before: Request, expected: Expected, keeps_replies: bool) -> Expected:
     """A later turn begins with the prompt before it. The reply to that is cached only if it is sent back."""
     prompt, reply = before.input_tokens or 0, before.output_tokens or 0
     has_reasoned = before.reasoning_bytes or before.reasoning_tokens  # only the answer is sent back
-    if rules.keeps_replies and not has_reasoned:
+    if keeps_replies and not has_reasoned:
         return replace(expected, cached_tokens=prompt + reply)
     # The reply in the history may begin as the server's own did.
     return replace(expected, cached_tokens=prompt, cached_tolerance=reply)

@@ -1,5 +1,6 @@
 """How much of a workload one round sends."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -16,45 +17,32 @@ def warmups_of(case: Case) -> int:
     return 1 if case.kind == "media" else max(case.concurrency or 1, len(case.mix))
 
 
-def sessions_of_round(workload: Workload) -> Iterator[Session]:
-    """Take as many sessions as one round of the case sends. Not for a search."""
-    case, sessions = workload.case, workload.sessions(0)
-    if case.sessions:
-        return take_sessions(sessions, case.sessions, case)
-    if (case.requests or case.duration) and not case.counts_dropped:
-        return take_requests(sessions, case.request_count, case)
-    return _require_some(islice(sessions, case.last_row), case)
+def sessions_of_round(workload: Workload, first: int = 0, requests: int | None = None) -> Iterator[Session]:
+    """Take as many sessions as one round of the case sends. A step of a search gives the other arguments."""
+    case, sessions = workload.case, workload.sessions(first)
+    if case.sessions and not case.slo:
+        return take(sessions, case, count=case.sessions)
+    if (case.slo or case.requests or case.duration) and not case.counts_dropped:
+        return take(sessions, case, requests=requests or case.request_count)
+    return take(islice(sessions, case.last_row), case)
 
 
-def take_sessions(sessions: Iterable[Session], count: int, case: Case) -> Iterator[Session]:
-    """Take sessions until `count` of them have had a request."""
-    for session in _require_some(sessions, case):
-        yield session
-        if session.requests:
-            count -= 1
-        if count <= 0:
-            return
-
-
-def take_requests(sessions: Iterable[Session], count: int, case: Case) -> Iterator[Session]:
-    """Take exactly `count` requests, so the last session may be cut short."""
-    for session in _require_some(sessions, case):
-        if len(session.requests) > count:
-            session.requests, session.dropped = session.requests[:count], 0
-        yield session
-        count -= len(session.requests)
-        if count <= 0:
-            return
-
-
-def _require_some(sessions: Iterable[Session], case: Case) -> Iterator[Session]:
+def take(
+    sessions: Iterable[Session], case: Case, *, count: float = math.inf, requests: int | None = None
+) -> Iterator[Session]:
+    """Take sessions until `count` of them have had a request, or cut the last one short at `requests`."""
     sent = dropped_in_a_row = 0
     for session in sessions:
-        sent += len(session.requests)
         dropped_in_a_row = 0 if session.requests else dropped_in_a_row + 1
         if dropped_in_a_row > _MOST_DROPPED_IN_A_ROW:
             break
+        if requests and sent + len(session.requests) > requests:
+            session.requests, session.dropped = session.requests[: requests - sent], 0
         yield session
+        sent += len(session.requests)
+        count -= bool(session.requests)
+        if sent == requests or not count:
+            return
     if not sent or dropped_in_a_row > _MOST_DROPPED_IN_A_ROW:
         raise DayzeroError(
             f"the requests of case {case.name} do not fit the context; "

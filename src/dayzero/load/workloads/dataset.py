@@ -16,9 +16,8 @@ from dayzero.load.workloads.base import PlannedRequest, Session
 from dayzero.load.workloads.chat import ChatWorkload, tag_of, tagged, with_tag
 from dayzero.load.workloads.prompts import stable_number
 from dayzero.study.traffic import Dataset
-from dayzero.traffic.datasets import Conversation, Turn, changed_at, file_of, read_dataset
+from dayzero.traffic.datasets import Conversation, Turn, changed_at, file_of, read_dataset, with_threads
 from dayzero.traffic.rows import located
-from dayzero.traffic.threads import with_threads
 
 _LEAST_SAMPLE = 10_000
 _UNDER_WAY_AT_A_RATE = 4

@@ -1,6 +1,6 @@
 """Replays a log or a trace: its times, its lengths, and its text or else its shared prefixes."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from itertools import count
@@ -12,30 +12,23 @@ from dayzero.load.workloads.base import PlannedRequest, Session
 from dayzero.load.workloads.chat import ChatWorkload, tagged
 from dayzero.load.workloads.prefix_tree import PrefixTree
 from dayzero.load.workloads.segments import SegmentWorkload
-from dayzero.study.traffic import Trace
 from dayzero.traffic.traces import Requests, read_texts, read_trace
 
 
 class TraceReplay(SegmentWorkload, ChatWorkload):
     def sessions(self, first: int) -> Iterator[Session]:
-        if self.case.slo or self.case.duration:
-            return self._repeated(first)
-        return self._once(first, 0, 0)
+        return self._passes(first, count() if self.case.slo or self.case.duration else [0])
 
     def warmups(self, first: int) -> Iterator[Session]:
-        return self._repeated(first)
-
-    @property
-    def _trace(self) -> Trace:
-        assert self.case.trace
-        return self.case.trace
+        return self._passes(first, count())
 
     @cached_property
     def _rows(self) -> Requests:
-        rows = read_trace(self._trace)
+        assert self.case.trace
+        rows = read_trace(self.case.trace)
         if self.case.speed and not rows.layout.time:
             raise DayzeroError(
-                f"{self._trace.name} has no times; name them, with columns: {{time: NAME}}, "
+                f"{rows.trace.name} has no times; name them, with columns: {{time: NAME}}, "
                 f"or give case {self.case.name} a concurrency or a rate"
             )
         if len(rows) < (self.case.last_row or 0) and not self.case.duration:
@@ -45,30 +38,25 @@ class TraceReplay(SegmentWorkload, ChatWorkload):
             )
         return rows
 
-    def _repeated(self, first: int) -> Iterator[Session]:
-        """Replay it without end. Each pass has other tokens, so that it has no cache hits from the last."""
-        start_s = 0.0
-        for number in count():
-            start_s = yield from self._once(first, number, start_s)
-
-    def _once(self, first: int, number: int, start_s: float) -> Generator[Session, None, float]:
-        """Replay it once, and return the time at which another pass would begin."""
+    def _passes(self, first: int, numbers: Iterable[int]) -> Iterator[Session]:
+        """Replay it for each number. Each pass has other tokens, so that it has no hits from the last."""
         requests = self._with_own_text if self._rows.layout.has_text else self._with_random_words
-        rows = sent = 0
-        time_s = 0.0
-        for row, request in zip(self._rows, requests(first, number), strict=False):
-            rows, time_s = rows + 1, row.time or 0
-            if request:
-                sent += 1
-                yield Session((request,), due_s=None if row.time is None else start_s + time_s)
-            else:
-                yield Session((), dropped=1)
-        if not sent:
-            raise DayzeroError(
-                f"{self._trace.name}: none of its requests fits the context of {self.max_context:,} tokens; "
-                f"give case {self.case.name} a deployment with a longer one"
-            )
-        return start_s + time_s + time_s / max(1, rows - 1)
+        start_s = 0.0
+        for number in numbers:
+            rows, time_s, any_fits = 0, 0.0, False
+            for row, request in zip(self._rows, requests(first, number), strict=False):
+                rows, time_s = rows + 1, row.time or 0
+                if request:
+                    any_fits = True
+                    yield Session((request,), due_s=None if row.time is None else start_s + time_s)
+                else:
+                    yield Session((), dropped=1)
+            if not any_fits:
+                raise DayzeroError(
+                    f"{self._rows.trace.name}: none of its requests fits the context of {self.max_context:,} "
+                    f"tokens; give case {self.case.name} a deployment with a longer one"
+                )
+            start_s = start_s + time_s + time_s / max(1, rows - 1)
 
     def _with_random_words(self, first: int, number: int) -> Iterator[PlannedRequest | None]:
         """Yield the request of each row, or None if it does not fit."""
@@ -84,7 +72,7 @@ class TraceReplay(SegmentWorkload, ChatWorkload):
     def _with_own_text(self, first: int, number: int) -> Iterator[PlannedRequest | None]:
         """A row that repeats an earlier one gets no second tag: it hit the cache in production too."""
         tag = self.begin_pass(first, number)
-        for row, logged in zip(self._rows, read_texts(self._trace, self.case.last_row), strict=False):
+        for row, logged in zip(self._rows, read_texts(self._rows, self.case.last_row), strict=False):
             if self.chat_fits(logged, logged.single_turn, row.output_tokens):
                 yield self.chat_request(tagged(logged, tag), logged.single_turn, row.output_tokens or None)
             else:

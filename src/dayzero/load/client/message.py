@@ -1,4 +1,4 @@
-"""The HTTP framing of one reply."""
+"""One request as it is sent, and the HTTP framing of its reply."""
 
 from typing import Any
 
@@ -6,17 +6,18 @@ import httptools
 
 from dayzero.load.client.poller import Read
 from dayzero.load.client.reply import Reply
+from dayzero.records.timings import Expected
 
 _BROKEN = httptools.HttpParserError, httptools.HttpParserUpgrade
 _MAX_HEAD_BYTES = 1 << 20
 
 
-class Response:
-    def __init__(self, reply: Reply) -> None:
-        self.reply = reply
-        self.framed = self.complete = self.keep_alive = False
+class Message:
+    def __init__(self, data: bytes, kind: str, expected: Expected, reply: Reply) -> None:
+        self.data, self.kind, self.expected, self.reply = data, kind, expected, reply
+        self.resent = self.framed = self.complete = self.keep_alive = False
         self.broken = ""
-        self._head_bytes = 0
+        self.sent_us = self._head_bytes = 0
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser: Any = httptools.HttpResponseParser(self)  # type: ignore[arg-type,unused-ignore]
