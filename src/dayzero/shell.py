@@ -1,11 +1,14 @@
 """Runs a program inside a server's own environment, wherever its launcher put that."""
 
+import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from string import Template
 from typing import Any
+
+# As in `string.Template`, `$$` is one `$`.
+_VARIABLE = re.compile(r"\$(\$|[A-Za-z_]\w*|\{[A-Za-z_]\w*\})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -48,19 +51,10 @@ class Shell:
 
 def expanding_word(value: str) -> str:
     """Quote `value` as one shell word in which only variables expand. An unset variable stays as written."""
-    parts = []
-    position = 0
-    for match in Template.pattern.finditer(value):
-        name = match["named"] or match["braced"]
-        literal = value[position : match.start()]
-        if not name:  # `$$`, or a `$` that starts no variable
-            literal += "$"
-        if literal:
-            parts.append(shlex.quote(literal))
-        if name:
-            parts.append(f'"${{{name}-\\${name}}}"')
-        position = match.end()
-    rest = value[position:]
-    if rest or not parts:
-        parts.append(shlex.quote(rest))
-    return "".join(parts)
+    word = ""
+    for index, part in enumerate(_VARIABLE.split(value)):  # every second part is what followed a `$`
+        if index % 2 and (name := part.strip("${}")):
+            word += f'"${{{name}-\\${name}}}"'
+        elif part:
+            word += shlex.quote(part)
+    return word or "''"

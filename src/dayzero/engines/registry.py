@@ -1,7 +1,6 @@
 """Lists the engines, and joins their facts for where the engine is not known, as behind a script."""
 
 import math
-import re
 from collections.abc import Callable, Iterable
 from typing import get_args
 
@@ -38,6 +37,7 @@ JSON_LIST_FLAGS = _of_all(lambda line: line.json_list_flags)
 QUANTIZING_FLAGS = _of_all(lambda line: line.quantizing_flags)
 CACHE_TYPE_FLAGS = _of_all(lambda line: line.cache_type_flags)
 SPECULATION_FLAGS = _of_all(lambda line: line.speculation_flags)
+API_KEY_VARIABLES = _of_all(lambda line: filter(None, [line.variables.get("--api-key")]))
 RANDOM_WEIGHTS = ("--load-format", "dummy")
 
 ENGINE_PACKAGES = tuple(sorted(engine.package for engine in ENGINES.values() if engine.package))
@@ -48,7 +48,6 @@ _USUAL_SPELLINGS = {name: row[0] for row in _SPELLINGS for name in row}
 PIPELINE_FLAGS = tuple(
     name for name, usual in _USUAL_SPELLINGS.items() if usual == "--pipeline-parallel-size"
 )
-_SWITCH = re.compile(r"--(?:enable|disable|no|skip)-.*|--trust-remote-code|--enforce-eager")
 
 
 def default_variables(start_timeout: float) -> dict[str, str]:
@@ -58,11 +57,6 @@ def default_variables(start_timeout: float) -> dict[str, str]:
         variables |= engine.usage_statistics_off
         variables |= dict.fromkeys(engine.start_timeout_variables, str(math.ceil(start_timeout)))
     return variables
-
-
-def is_switch(flag: str) -> bool:
-    """Whether the flag is known to take no value."""
-    return bool(_SWITCH.fullmatch(flag))
 
 
 def usual_spelling(flag: str) -> str:

@@ -1,4 +1,4 @@
-"""Case families as a study states them, and the single cases that they expand to."""
+"""The keys of a family of cases, and of the single cases that it expands to."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -14,8 +14,8 @@ from pydantic import (
 )
 
 from dayzero.redaction import conceal
+from dayzero.study.families import by_length, check_family, loads_of
 from dayzero.study.fields import (
-    MAX_REQUESTS,
     Concurrency,
     Name,
     Rate,
@@ -31,7 +31,6 @@ from dayzero.study.fields import (
 from dayzero.study.lengths import Length, exact, parse_length, usual_most
 from dayzero.study.traffic import Dataset, Trace
 from dayzero.study.traits import Traits, WorkloadName
-from dayzero.wording import tokens
 
 Kind = Literal["fixed", "rate", "soak", "slo", "media", "trace"]
 """How a case is paced. `trace` is at a trace's own times; what is sent is in `Case.traits`."""
@@ -283,32 +282,6 @@ class Case(CaseSettings):
 _BY_CONCURRENCY = TypeAdapter(dict[Concurrency, Requests])
 _TOTAL: TypeAdapter[int | None] = TypeAdapter(Requests | None)
 _LENGTHS = TypeAdapter(tuple[Tokens, ...])
-_SESSION_KEYS = ("turns", "sessions", "system_tokens", "think_time", "history")
-_KEYS_REFUSED_BESIDE = {
-    "trace": (
-        "dataset",
-        "input_tokens",
-        "output_tokens",
-        "shared_prefix",
-        "media",
-        "mix",
-        "arrivals",
-        *_SESSION_KEYS,
-    ),
-    "dataset": ("input_tokens", "shared_prefix", "media", "mix", "system_tokens", "prompts"),
-    "turns": ("shared_prefix", "media", "mix"),
-    "speed": ("rate", "slo", "duration"),
-    "sessions": ("requests",),
-}
-_KEYS_NEEDED_BY = {
-    "speed": ("trace",),
-    "force_length": ("dataset",),
-    "sessions": ("turns", "dataset"),
-    "system_tokens": ("turns",),
-    "think_time": ("turns", "sessions"),
-    "history": ("turns", "sessions"),
-}
-"""For each key, the keys of which it needs at least one."""
 
 
 class Family(CaseSettings):
@@ -347,118 +320,23 @@ class Family(CaseSettings):
         return slo
 
     @model_validator(mode="after")
-    def _check_key_combinations(self) -> Self:
-        stated = self.stated()
-        for key, refused in _KEYS_REFUSED_BESIDE.items():
-            conflicts = [other for other in refused if other in stated]
-            if key in stated and conflicts:
-                raise ValueError(f"{conflicts[0]} does not go with {key}; remove one of them")
-        for key, needed in _KEYS_NEEDED_BY.items():
-            if key in stated and not stated.keys() & needed:
-                raise ValueError(f"{key} needs {' or '.join(needed)}; add that, or remove {key}")
-        if self.turns and self.requests and not self.slo:
-            raise ValueError("with turns, count sessions and not requests, such as `sessions: {16: 64}`")
-        if self.history == "real" and self.prompts == "ids":
-            raise ValueError("real replies are text, and go by chat; remove `prompts: ids`")
+    def _check_keys(self) -> Self:
+        check_family(self)
         return self
-
-    @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
-        if self.mix and not self.duration:
-            raise ValueError("a mix belongs to a soak; add duration and rate")
-        if not (self.mix or self.dataset or self.trace):
-            self.require_lengths()
-        if self.slo and self.slo.tpot_ms and self.output_tokens == 1:
-            raise ValueError("one output token has no TPOT; raise output_tokens, or remove tpot_ms")
-        return self
-
-    @model_validator(mode="after")
-    def _check_pace(self) -> Self:
-        key, amount = self._amount_key, self.sessions or self.requests
-        if self.slo and (self.rate or self.duration or not isinstance(amount, int)):
-            raise ValueError(f"an SLO search chooses its own rates; give only `{key}: N`, the {key} per step")
-        if self.duration and (len(self.rate) != 1 or amount):
-            raise ValueError(f"a soak takes a duration and one rate, and no {key}")
-        if self.duration and self.duration * self.rate[0] > MAX_REQUESTS:
-            raise ValueError(f"a soak may send {MAX_REQUESTS:,} requests at most; lower duration or rate")
-        if isinstance(amount, dict) and (self.rate or self.concurrency or self.speed):
-            pace = "a speed" if self.speed else "a rate or a concurrency"
-            raise ValueError(f"with {pace}, write `{key}: N`")
-        if not (self.duration or amount or self._speeds()):
-            raise ValueError(f"{key} is missing; write concurrency: {key} per round, such as {{1: 8, 4: 16}}")
-        if isinstance(amount, int) and not (self.rate or self.slo or self.concurrency or self._speeds()):
-            raise ValueError(f"state the concurrency too, such as `{key}: {{1: {amount}}}`, or a rate")
-        for concurrency, count in self._closed_loop().items():
-            if count < concurrency:
-                raise ValueError(f"{count} {key} cannot reach concurrency {concurrency}; raise {key}")
-        most = max(amount.values()) if isinstance(amount, dict) else amount or 0
-        if most * (self.turns or 1) > MAX_REQUESTS:
-            raise ValueError(f"a round may send {MAX_REQUESTS:,} requests at most; lower {key} or turns")
-        return self
-
-    @model_validator(mode="after")
-    def _check_client(self) -> Self:
-        if self.client != "vllm":
-            return self
-        if self.slo or self.duration or self.media or not self.expand("")[0].traits.uniform:
-            raise ValueError("client: vllm runs fixed-length cases only, at a concurrency or rate; remove it")
-        if self.rate and self.arrivals == "constant":
-            raise ValueError("client: vllm sends at Poisson times only; remove it, or arrivals")
-        return self
-
-    @property
-    def _amount_key(self) -> str:
-        return "sessions" if self.sessions or (self.turns and not self.requests) else "requests"
-
-    def _speeds(self) -> tuple[float, ...]:
-        """Return the speeds of a replay. A trace keeps its own times unless the family paces it."""
-        paced = self.rate or self.slo or self.concurrency or isinstance(self.requests, dict)
-        return self.speed or ((1.0,) if self.trace and not paced else ())
-
-    def _closed_loop(self) -> dict[int, int]:
-        """Return the requests or sessions for each concurrency. It is empty for an open loop."""
-        amount = self.sessions or self.requests
-        if isinstance(amount, dict):
-            return amount
-        if self.concurrency and amount and not (self.rate or self.slo or self.speed):
-            return {self.concurrency: amount}
-        return {}
-
-    def by_length(self, name: str) -> dict[str, Self]:
-        """Return a family for each of a list of `input_tokens`, or else this one, by name."""
-        if not isinstance(self.input_tokens, tuple):
-            return {name: self}
-        names = {length: f"{name}-{tokens(length).lower().replace(',', '')}" for length in self.input_tokens}
-        return {own: self.model_copy(update={"input_tokens": length}) for length, own in names.items()}
 
     def expand(self, family: str) -> list[Case]:
         """Return a case for each length, and each concurrency, rate or speed. `family` is this one's name."""
-        return [case for name, one in self.by_length(family).items() for case in one._cases(name)]
-
-    def _cases(self, family: str) -> list[Case]:
-        amount = self.sessions or self.requests
-        count = amount if isinstance(amount, int) else None
-
-        def case(suffix: str, count: int | None, **load: float | None) -> Case:
-            keys = dict(self) | {"name": family + suffix, "family": family, "rate": None, "speed": None}
-            keys |= {"requests": count, "sessions": None}
-            if self.sessions and count:  # only a data set's file tells how many turns it has
-                keys |= {"requests": None if self.dataset else count * (self.turns or 1), "sessions": count}
-            return Case(**keys | load)
-
-        if closed_loop := self._closed_loop():
-            return [case(f"-c{level}", count, concurrency=level) for level, count in closed_loop.items()]
-        if self.slo or self.duration:
-            return [case("", count, rate=next(iter(self.rate), None))]
-        if self.rate:
-            return [case(f"-r{rate:g}", count, rate=rate) for rate in self.rate]
-        return [case(f"-x{speed:g}", count, speed=speed) for speed in self._speeds()]
+        return [
+            Case(**dict(one) | {"name": name + suffix, "family": name} | load)
+            for name, one in by_length(self, family).items()
+            for suffix, load in loads_of(one)
+        ]
 
 
 def _split_by_length(families: dict[str, Family]) -> dict[str, Family]:
     split: dict[str, Family] = {}
     for name, family in families.items():
-        own = family.by_length(name)
+        own = by_length(family, name)
         if twice := split.keys() & own:
             raise ValueError(f"two families are named {min(twice)}; rename one")
         split |= own

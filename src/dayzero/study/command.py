@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 
 from dayzero.engines.facts import CommandLine
-from dayzero.engines.registry import ASSUMED, COMMAND_LINES
+from dayzero.engines.registry import API_KEY_VARIABLES, ASSUMED, COMMAND_LINES
 from dayzero.study.command_arguments import DECLARATIONS, NOT_SERVERS, Invocation, assignments_of, call_of
 from dayzero.study.command_syntax import Lookup, SimpleCommand, Word, expansions, simple_commands
 
@@ -83,15 +83,12 @@ class Command:
     @property
     def words(self) -> list[str]:
         """Every word that contains no variable, without its quotes. `--a=b` and `A=b` also give `b`."""
+        words = (word for step in self.steps for word in (*step.assignments, *step.words))
         found = []
-        for step in self.steps:
-            for word in (*step.assignments, *step.words):
-                text = word.expand(lambda name: None)
-                if not text:
-                    continue
-                found.append(text)
-                if re.match(r"[\w.-]+=.", text):
-                    found.append(text.partition("=")[2])
+        for text in filter(None, (word.expand(lambda name: None) for word in words)):
+            found.append(text)
+            if re.match(r"[\w.-]+=.", text):
+                found.append(text.partition("=")[2])
         return found
 
     @property
@@ -133,18 +130,12 @@ class Command:
         call = self.server
         if not call:
             return None
-        expanded_env = {
-            name: Word(f'"{value}"', 0).expand(environ.get) if "$" in value else value
-            for name, value in env.items()
-        }
-        names = [
-            facts.variables["--api-key"] for facts in COMMAND_LINES.values() if "--api-key" in facts.variables
-        ]
-        lookup = call.variables({**environ, **expanded_env}, complete=True)
+        known = {name: Word(f'"{text}"', 0).expand(environ.get) for name, text in env.items() if "$" in text}
+        lookup = call.variables({**environ, **env, **known}, complete=True)
         inline = dict(word.partition() for word in call.assignments)
-        words = [call.value("--api-key"), *map(inline.get, names)]
+        words = [call.value("--api-key"), *map(inline.get, API_KEY_VARIABLES)]
         keys = [word.expand(lookup) for word in words if word]
-        stated = [name for name in names if name in self.text or name in env]
+        stated = [name for name in API_KEY_VARIABLES if name in self.text or name in env]
         return next(filter(None, [*keys, *map(lookup, stated)]), None)
 
 

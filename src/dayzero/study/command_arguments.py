@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from dayzero.engines.facts import CommandLine
-from dayzero.engines.registry import COMMAND_LINES, is_switch
+from dayzero.engines.registry import COMMAND_LINES
 from dayzero.study.command_syntax import (
     CONTAINER_PROGRAMS,
     SHELLS,
@@ -48,6 +48,8 @@ _WRAPPERS = {
     "taskset": (),
     "timeout": ("-s", "-k"),
 }
+_SWITCH = re.compile(r"--(?:enable|disable|no|skip)-.*|--trust-remote-code|--enforce-eager")
+_SWITCH_VALUES = ("true", "false", "on", "off", "0", "1")
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(?==|$)")
 
 
@@ -180,7 +182,7 @@ def _inline_value(word: Word) -> Word:
 
 def _takes_value(flag: Flag, word: Word, several_values: bool) -> bool:
     if not flag.values:
-        return not is_switch(flag.name) or word.text.lower() in ("true", "false", "on", "off", "0", "1")
+        return not _SWITCH.fullmatch(flag.name) or word.text.lower() in _SWITCH_VALUES
     # The values of a list are of one kind, so in `--port 80 org/name` the name is not a second port.
     same_kind = word.text.isdigit() == flag.values[0].text.isdigit()
     return several_values and same_kind and "$" not in word.raw and "$" not in flag.values[0].raw

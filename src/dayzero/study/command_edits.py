@@ -3,22 +3,21 @@
 import json
 import re
 from bisect import bisect
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from dayzero.engines.registry import usual_spelling
 from dayzero.study.command import parse_command
 from dayzero.study.command_arguments import Flag, Invocation, assignments_of, read_flags
 from dayzero.study.command_syntax import (
+    Edit,
     SimpleCommand,
     Word,
     comments,
+    edited,
     expansions,
     simple_commands,
     without_layout,
 )
-
-Edit = tuple[int, int, str]
-"""The start and end of a part of a command, and the text that replaces it."""
 
 
 def tidy(command: str) -> str:
@@ -34,13 +33,6 @@ def mended(command: str) -> str:
     """Remove a shell's prompt, and the comments and empty lines that would end a continued command early."""
     command = re.sub(r"\\[ \t]+#.*(?=\n\s*[-#]|\Z)", r"\\", tidy(command).removeprefix("$ "))
     return tidy(re.sub(r"\\\n(?:[ \t]*(?:#.*)?\n)+(?=[ \t]*--?[A-Za-z])", "\\\\\n", command))
-
-
-def edited(command: str, edits: Iterable[Edit]) -> str:
-    # From the end, so that an edit does not move the positions of the others.
-    for start, end, text in sorted(edits, key=lambda edit: edit[:2], reverse=True):
-        command = command[:start] + text + command[end:]
-    return command
 
 
 def canonical(command: str) -> str:

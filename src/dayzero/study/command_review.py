@@ -9,9 +9,9 @@ from typing import Any
 from dayzero.engines.registry import CONFIG_FLAGS
 from dayzero.study.command import parse_command
 from dayzero.study.command_arguments import Invocation
-from dayzero.study.command_edits import Edit, without_assignments
+from dayzero.study.command_edits import without_assignments
 from dayzero.study.command_mistakes import MAX_COMMAND, beyond_limits
-from dayzero.study.command_syntax import Word
+from dayzero.study.command_syntax import Edit, Word
 from dayzero.study.deployments import Deployment, Process
 from dayzero.study.fields import model_variable, variable
 
@@ -52,8 +52,8 @@ class Review:
     deployment: Deployment
     name: str
     call: Invocation
-    folder: Path | None = None
-    """The study's folder, if it is about to run on this machine. Its files and variables must then exist."""
+    here: bool
+    """Whether it is about to run on this machine. Its files and variables must then exist."""
 
     @property
     def process(self) -> Process:

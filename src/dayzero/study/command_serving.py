@@ -38,7 +38,7 @@ class ServingReview(Review):
             review = replace(self, call=call)
             yield from review._wrong_values()
             yield from review._gpus()
-            if self.folder and call.engine:
+            if self.here and call.engine:
                 yield from review._unset_variables()
         has_port = self.process.port or self.reads("PORT")
         if routers and not has_port and routers[-1].value("--port"):
@@ -211,7 +211,7 @@ class ServingReview(Review):
 
     def _wrong_values(self) -> Outcomes:
         """Refuse broken JSON, and a file that the engine would not find on this machine."""
-        has_our_files = self.folder and self.call.engine and not self.process.image
+        has_our_files = self.here and self.call.engine and not self.process.image
         for flag in (flag for flag in self.call.flags if flag.values):
             text = self.value(flag.values[0]) or ""
             # Bash takes the quotes out of JSON that has none around it.

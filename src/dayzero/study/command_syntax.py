@@ -1,16 +1,19 @@
 """Reads shell text with tree-sitter's bash grammar, as simple commands and their words. Nothing is run."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tree_sitter import Node, Parser
+    from tree_sitter import Node
 
 Lookup = Callable[[str], str | None]
 """Gives a variable's value: empty if it is not set, and None if that cannot be known."""
+Edit = tuple[int, int, str]
+"""The start and end of a part of a command, and the text that replaces it."""
 
 SHELLS = ("bash", "sh", "zsh", "dash")
 CONTAINER_PROGRAMS = ("docker", "podman", "nerdctl", "docker-compose")
@@ -19,6 +22,8 @@ _SEQUENCES = ("program", "list", "pipeline", "redirected_statement")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _QUOTED = ("string", "raw_string", "ansi_c_string", "heredoc_body")
 _OPERATORS = ("&&", "||", "|", "|&", "&")
+_ARITHMETIC = ("_expression", "arithmetic_expansion")
+_VARIABLE = re.compile(r"\$(?:\{[#!]?([A-Za-z_]\w*)\}?|([A-Za-z_]\w*))")
 _PIECE = re.compile(
     r"\\.|\$(?P<bare>[A-Za-z_]\w*|[1-9])|\$\{(?P<name>\w+)(?::?[-=](?P<default>[^{}]*))?\}|.", re.S
 )
@@ -76,12 +81,11 @@ class Expansion:
     quoted: bool
 
 
-@cache
-def _parser() -> "Parser":
-    import tree_sitter_bash  # imported here because a round's process reads no command
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_bash.language()))
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    # From the end, so that an edit does not move the positions of the others.
+    for start, end, new in sorted(edits, key=lambda edit: edit[:2], reverse=True):
+        text = text[:start] + new + text[end:]
+    return text
 
 
 def _masked(text: str) -> str:
@@ -91,8 +95,12 @@ def _masked(text: str) -> str:
 
 @lru_cache(maxsize=64)
 def _tree(text: str) -> "Node":
+    import tree_sitter_bash  # imported here because a round's process reads no command
+    from tree_sitter import Language, Parser
+
     # With one byte for each character, a node's offsets are positions in the text.
-    return _parser().parse(_masked(text).encode("ascii", "replace")).root_node
+    source = _masked(text).encode("ascii", "replace")
+    return Parser(Language(tree_sitter_bash.language())).parse(source).root_node
 
 
 def _walk(root: "Node", stop_at: tuple[str, ...] = ()) -> Iterator["Node"]:
@@ -117,24 +125,18 @@ def simple_commands(text: str, offset: int = 0, quote: str = "") -> tuple[Simple
         if node.type not in _COMMANDS:
             continue
         parents = list(_ancestors(node))
-        followers = (outer.next_sibling for outer in (node, *parents))
-        ampersand = next(
-            (after.start_byte + offset for after in followers if after and after.type == "&"), None
-        )
+        before = {outer.prev_sibling.type for outer in (node, *parents) if outer.prev_sibling}
+        after = filter(None, (outer.next_sibling for outer in (node, *parents)))
+        ampersand = next((one.start_byte + offset for one in after if one.type == "&"), None)
         for words in _lines_of_words(text, node, offset):
-            count = 0
-            while count < len(words) and is_assignment(words[count]):
-                count += 1
+            assignments = tuple(takewhile(is_assignment, words))
             command = SimpleCommand(
-                assignments=tuple(words[:count]),
-                words=tuple(words[count:]),
+                assignments=assignments,
+                words=tuple(words[len(assignments) :]),
                 start=words[0].start,
                 end=words[-1].end,
                 conditional=any(parent.type not in _SEQUENCES for parent in parents),
-                piped=any(
-                    outer.prev_sibling and outer.prev_sibling.type in ("|", "|&")
-                    for outer in (node, *parents)
-                ),
+                piped=bool(before & {"|", "|&"}),
                 ampersand=ampersand,
                 quote=quote,
             )
@@ -199,19 +201,12 @@ def expansions(text: str) -> list[Expansion]:
     """Each place where a variable is read. For a form like `${NAME:-x}`, the span covers only `${NAME`."""
     found = []
     for node in _walk(_tree(text)):
-        if node.type in ("$", "${"):
-            match = re.compile(r"\$(?:\{[#!]?([A-Za-z_]\w*)\}?|([A-Za-z_]\w*))").match(text, node.start_byte)
-            if match:
-                quoted = any(parent.type in _QUOTED for parent in _ancestors(node))
-                found.append(Expansion(match[1] or match[2], match.start(), match.end(), quoted))
-        elif (
-            node.type == "variable_name"
-            and node.parent
-            and node.parent.type.endswith(("_expression", "arithmetic_expansion"))
-        ):
-            found.append(
-                Expansion(text[node.start_byte : node.end_byte], node.start_byte, node.end_byte, True)
-            )
+        start, end = node.start_byte, node.end_byte
+        if node.type in ("$", "${") and (match := _VARIABLE.match(text, start)):
+            quoted = any(parent.type in _QUOTED for parent in _ancestors(node))
+            found.append(Expansion(match[1] or match[2], start, match.end(), quoted))
+        elif node.type == "variable_name" and node.parent and node.parent.type.endswith(_ARITHMETIC):
+            found.append(Expansion(text[start:end], start, end, quoted=True))
     return found
 
 
@@ -222,15 +217,9 @@ def comments(text: str) -> list[Word]:
 
 def outside_quotes(text: str) -> str:
     """The text without its quoted parts, comments and here-documents."""
-    masked = _masked(text)
-    kept = []
-    end = 0
     hidden = (*_QUOTED, "comment")
-    for node in _walk(_tree(text), hidden):
-        if node.type in hidden:
-            kept.append(masked[end : node.start_byte])
-            end = node.end_byte
-    return " ".join([*kept, masked[end:]])
+    nodes = (node for node in _walk(_tree(text), hidden) if node.type in hidden)
+    return edited(_masked(text), [(node.start_byte, node.end_byte, " ") for node in nodes])
 
 
 def without_layout(text: str) -> str:

@@ -117,7 +117,7 @@ class WeightsReview(Review):
         value, model = self.value(word), self.deployment.all_models.get(name)
         shown, variable = value or word.raw, model_variable(name)
         source = self._asked_for(word) if name == "model" else self._source(value or "")
-        if (value == "" and (self.folder or not model)) or self._may_be_verified(value, model):
+        if (value == "" and (self.here or not model)) or self._may_be_verified(value, model):
             return
         path, known = (source or {}).get("path"), model.stated() if model else {}
         is_missing = path and self._is_missing(path)
@@ -188,7 +188,7 @@ class WeightsReview(Review):
         """Whether a path is known not to exist."""
         container = self.deployment.container
         is_elsewhere = self.deployment.kubernetes or self.process.host or (container and container.context)
-        return bool(self.folder) and not is_elsewhere and not self._beside_study(path).exists()
+        return self.here and not is_elsewhere and not self._beside_study(path).exists()
 
     def _beside_study(self, path: str) -> Path:
         return Path(self.deployment._folder or "", os.path.expanduser(path))  # noqa: PTH111 (~nobody would raise)

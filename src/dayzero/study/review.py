@@ -11,10 +11,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from dayzero.study.command_arguments import assignments_of
-from dayzero.study.command_edits import edited, mended, tidy
+from dayzero.study.command_edits import mended, tidy
 from dayzero.study.command_mistakes import beyond_limits, shell_mistake
 from dayzero.study.command_review import Change, Outcomes, Refusal, Remark
 from dayzero.study.command_serving import ServingReview
+from dayzero.study.command_syntax import edited
 from dayzero.study.command_weights import WeightsReview
 from dayzero.study.deployments import SERVER_KEYS, Deployment
 from dayzero.study.pasting import Pasting
@@ -48,7 +49,7 @@ def adapt(keys: Keys, folder: Path, *, here: bool = False) -> Adapted:
         found = [
             (() if deployment.command else ("processes", name), outcome)
             for name in deployment.launches
-            for outcome in _outcomes(deployment, name, folder if here else None)
+            for outcome in _outcomes(deployment, name, here)
         ]
         changed = ((one, _changed(result.keys, at, one)) for at, one in found if isinstance(one, Change))
         change, keys = next((pair for pair in changed if pair[1] != result.keys), (None, keys))
@@ -86,15 +87,15 @@ def _server_of(keys: Keys, folder: Path) -> Deployment | None:
     return deployment
 
 
-def _outcomes(deployment: Deployment, name: str, folder: Path | None) -> Outcomes:
+def _outcomes(deployment: Deployment, name: str, here: bool) -> Outcomes:
     process = deployment.launches[name]
     calls = process.parsed.calls
     if not (process.port or "PORT" in process.command):  # with a port, it may forward a server to here
         calls = tuple(call for call in calls if call.name not in _SUBMITTING_PROGRAMS)
     for call in calls:
-        yield from WeightsReview(deployment, name, call, folder).outcomes()
+        yield from WeightsReview(deployment, name, call, here).outcomes()
     if calls:
-        yield from ServingReview(deployment, name, calls[-1], folder).outcomes()
+        yield from ServingReview(deployment, name, calls[-1], here).outcomes()
     elif process.parsed.runs(*_SUBMITTING_PROGRAMS):
         yield Refusal(
             "it starts its server elsewhere; give the engine's own command, and see docs/clusters.md"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dayzero.study.fields import Seconds, Strict, Tokens, listed, parse_seconds
+from dayzero.study.fields import Names, Seconds, Strict, Tokens, parse_seconds
 from dayzero.study.weights import Endpoint, Repo
 
 BUILTIN = "builtin"
@@ -14,7 +14,6 @@ BUILTIN = "builtin"
 FILE_KEYS = ("dataset", "trace")
 """The keys of a case that name a file. A round's pins hold the digest of its content under the same name."""
 TimeUnit = Literal["s", "ms", "us", "ns"]
-_Titles = Annotated[tuple[str, ...], BeforeValidator(listed)]
 _HUB_ADDRESS = re.compile(r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
@@ -27,7 +26,7 @@ def _check_file_of_repo(value: str) -> str:
 class Columns(Strict):
     """`columns`: which column holds what, where its name does not show that. `a.b` is the key b inside a."""
 
-    prompt: _Titles = ()
+    prompt: Names = ()
     """The text or the messages. Several columns are joined into one text, in this order."""
     system: str | None = None
     """The system prompt."""
@@ -39,7 +38,7 @@ class Columns(Strict):
     """The length of the reply."""
     session: str | None = None
     """The id of the conversation."""
-    ignore: _Titles = ()
+    ignore: Names = ()
     """Columns that are not sent, although they look like a part of the request."""
 
 
