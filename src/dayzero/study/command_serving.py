@@ -184,12 +184,10 @@ class ServingReview(Review):
             else:
                 flags = "--port $PORT" if self.call.flag("--host") else "--host $HOST --port $PORT"
                 yield Change(f"{flags} is added, for a port that is free", [self.adding(flags)])
-        elif self.port == FREE_PORT and not self.reads("PORT") and self._script_ignores_port():
+        elif self.port == FREE_PORT and not self.reads("PORT"):
             remedy = "pass it on to the server, or state the script's port with `port:`"
-            yield Refusal(f"neither the command nor its script reads $PORT; {remedy}")
-
-    def _script_ignores_port(self) -> bool:
-        return any("PORT" not in call.whole.variables_read for call in self.calls_in_script())
+            if any("PORT" not in call.whole.variables_read for call in self.calls_in_script()):
+                yield Refusal(f"neither the command nor its script reads $PORT; {remedy}")
 
     def _host(self) -> Outcomes:
         facts, word = self.call.facts, self.call.value("--host")

@@ -1,6 +1,5 @@
 """Words the mistakes of a study file, each with its line and its key."""
 
-from pathlib import Path
 from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -15,14 +14,14 @@ from dayzero.study.source import Keys, Mistakes, Place, Source
 _MAX_MESSAGES = 30
 
 
-def all_messages(path: Path, source: Source, data: Keys, found: Mistakes) -> str:
+def all_messages(source: Source, found: Mistakes) -> str:
     """List the mistakes by line. One that several deployments inherit is told once."""
     first: dict[object, tuple[int, str]] = {}
     for place, message in found:
         is_inherited = place[0:1] == ("deployments",) and (len(place) == 2 or place[:3] not in source.lines)
         key = (place[2:], message) if place[0:1] == ("deployments",) else (place, message)
         if not (is_inherited and key in first):
-            first[(key, place) if key in first else key] = _located(path, source, data, place, message)
+            first[(key, place) if key in first else key] = _located(source, place, message)
     messages = list(dict.fromkeys(text for _, text in sorted(first.values(), key=lambda pair: pair[0])))
     if (more := len(messages) - _MAX_MESSAGES) > 0:
         messages[_MAX_MESSAGES:] = [f"and {more} more"]
@@ -101,17 +100,14 @@ def _keys_at(place: Place) -> list[str]:
     return list(model.model_fields)
 
 
-def _located(path: Path, source: Source, data: Keys, place: Place, message: str) -> tuple[int, str]:
+def _located(source: Source, place: Place, message: str) -> tuple[int, str]:
     """Return the line, and the message with its place. An inherited key is named where it stands."""
-    inherited = len(place) > 2 and place[0] == "deployments" and place[2] in data
-    if inherited and (
-        place[:3] not in source.lines or (place not in source.lines and place[2:] in source.lines)
-    ):
+    lines = source.lines
+    inherited = len(place) > 2 and place[0] == "deployments" and place[2] in source.data
+    if inherited and (place[:3] not in lines or (place not in lines and place[2:] in lines)):
         place = place[2:]
-    line = next(
-        (source.lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in source.lines), 0
-    )
-    location = f"{path}, line {line}" if line else str(path)
+    line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), 0)
+    location = f"{source.path}, line {line}" if line else str(source.path)
     if place:
         location += f": {'.'.join(place)}"
     return line, f"{location}: {message}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,7 @@ def read_with_changes(
         found += goal_mistakes(study) if to_run else []
         if not found:
             return Reading(study, reviews)
-    raise DayzeroError(redact(all_messages(path, source, data, move_to_sweeps(found, deployments))))
+    raise DayzeroError(redact(all_messages(replace(source, data=data), move_to_sweeps(found, deployments))))
 
 
 def _in_deployment(name: str, mistakes: Iterable[tuple[Place, str]]) -> Mistakes:
@@ -96,5 +96,4 @@ def read_imported_study(path: Path) -> ImportedStudy | None:
     try:
         return ImportedStudy.model_validate({**source.data, "file": path.absolute()})
     except ValidationError as invalid:
-        found = explain_all(invalid, [], is_partial=False)
-        raise DayzeroError(all_messages(path, source, source.data, found)) from None
+        raise DayzeroError(all_messages(source, explain_all(invalid, [], is_partial=False))) from None

@@ -27,6 +27,7 @@ class Mistake(Exception):
 
 @dataclass(frozen=True)
 class Source:
+    path: Path
     data: Keys
     lines: dict[Place, int]
 
@@ -77,7 +78,7 @@ def read_source(path: Path) -> Source:
         raise DayzeroError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(data, dict):
         raise DayzeroError(f"{path}: expected the keys study, cases and deployments; see `dayzero init`")
-    return Source(data, lines)
+    return Source(path, data, lines)
 
 
 class _Loader(yaml.SafeLoader):
