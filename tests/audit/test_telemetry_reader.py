@@ -1,5 +1,5 @@
 from dayzero.metrics.usage import REACH_S
-from dayzero.publishing.audits.telemetry import TelemetryReader
+from dayzero.publishing.audits.rounds import TelemetryReader
 from dayzero.records.telemetry import Sample
 
 

@@ -3,8 +3,7 @@
 from analysis import synthetic_records as made_up
 
 from dayzero.analysis import load, starts
-from dayzero.publishing import raw_files
-from dayzero.publishing.contents import contents
+from dayzero.publishing import contents
 from dayzero.publishing.publish import scrub_records
 from dayzero.records.layout import ResultsDir
 from dayzero.records.telemetry import Card, Sample, part_files, read_samples
@@ -25,14 +24,14 @@ def recorded(folder):
 
 
 def test_every_sample_arrives_in_parts_that_can_be_published_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_files, "PART_BYTES", 20_000)
+    monkeypatch.setattr(contents, "PART_BYTES", 20_000)
     results = recorded(tmp_path)
     for copy in ResultsDir(tmp_path / "first"), ResultsDir(tmp_path / "second"):
         scrub_records(results, copy)
         path = copy.start_dir("a", "s1") / "telemetry.jsonl"
         assert list(read_samples(path)) == SAMPLES
         assert len(part_files(path)) == 3 and path.stat().st_size < 20_500
-        assert set(part_files(path)) <= {item.path for item in contents(copy)}
+        assert set(part_files(path)) <= {item.path for item in contents.contents(copy)}
         results = copy
 
 

@@ -10,7 +10,7 @@ from dayzero.judging.slots import Slots
 from dayzero.pipeline.manifest import planned_deployment, store_manifest
 from dayzero.pipeline.screening_plan import work_of
 from dayzero.publishing.audits.outcome import Audit
-from dayzero.publishing.audits.screening import audit_screening
+from dayzero.publishing.audits.records import audit_screening
 from dayzero.records.starts import INTERRUPTED
 from dayzero.study.reader import read_study
 

@@ -19,7 +19,7 @@ from dayzero.publishing.audits.records import audit_records
 from dayzero.publishing.audits.report import compare_reports
 from dayzero.publishing.audits.rounds import audit_rounds
 from dayzero.publishing.audits.tables import audit_tables
-from dayzero.publishing.contents import contents
+from dayzero.publishing.contents import contents, write_front_files
 from dayzero.publishing.stored_study import checked_manifest
 from dayzero.records import definitions
 from dayzero.records.base import DamagedRecord
@@ -147,5 +147,5 @@ def rebuild(site: Path, study: str, folder: Path, say: Say) -> Path:
         if path.name not in _DERIVED:
             (ours.folder / path.name).symlink_to(path)
     build_report(ours, folder, say, executed_by_author=site)
-    sites.write_front_files(ours, folder)
+    write_front_files(ours, folder)
     return folder

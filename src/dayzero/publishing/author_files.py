@@ -46,9 +46,8 @@ def copy_author_files(
         return without_comments(text)
 
     if name := planned.text:
-        write_atomic(
-            target / name, with_embedded_scrubbed(checked(name, read_author_text(folder / name), name))
-        )
+        text = checked(name, read_author_text(folder / name), name)
+        write_atomic(target / name, with_embedded_scrubbed(text))
     for name in planned.notebooks:
         notebook = read_notebook(folder / name)
         for number, cell in enumerate(notebook.cells, 1):

@@ -1,16 +1,19 @@
-"""The allow-list: which of a study's files are published, and how each is copied.
+"""The allow-list: which of a study's files are published, and how each is copied into a site.
 
 No record is copied as it is. Each is parsed as its type, which drops unknown fields, and is then scrubbed by
 its marks and written again. Logs are not on the list. The author's files are copied by author_files.py.
 """
 
+import gzip
 import json
 import re
+import textwrap
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -21,29 +24,34 @@ from dayzero.importers.details import ORIGIN, Origin
 from dayzero.judging.screening import screening_of
 from dayzero.judging.slots import Slots
 from dayzero.provenance.lock import Lock
-from dayzero.publishing.author_files import report_key
+from dayzero.publishing.author_files import SOURCE_FOLDER, report_key, source_files
 from dayzero.publishing.evidence import scrubbed_checks, scrubbed_dialogue, scrubbed_evaluation
 from dayzero.publishing.fidelity import copy_scores
 from dayzero.publishing.inputs import study_inputs
 from dayzero.publishing.marks import scrubbed
-from dayzero.publishing.raw_files import TELEMETRY, copy_telemetry, copy_timings
 from dayzero.publishing.scrubbing import Scrubber
-from dayzero.publishing.site import site_command
+from dayzero.publishing.site import NO_JEKYLL, site_command
 from dayzero.publishing.stored_study import checked_manifest, study_as_run
 from dayzero.publishing.study_keys import scrubbed_keys
 from dayzero.records import timings, tool_calls
 from dayzero.records.base import Attempt, DamagedRecord
+from dayzero.records.inputs import stored_inputs
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest, PlannedReport
 from dayzero.records.scores import SCORES, Scores
 from dayzero.records.slots import OPENED, RECORD, LastRequest, Slot
 from dayzero.records.starts import StartRecord
-from dayzero.records.telemetry import part_files
+from dayzero.records.telemetry import part_file, part_files, read_samples
+from dayzero.report.export.folder import FILE_LIST, write_files
 from dayzero.study.fields import DEFAULT_MARGIN
 from dayzero.yaml_text import yaml_text
 
 KEEP_OWN_REQUESTS = "tool_calls.file"
 """The value of --keep that publishes the user's own tool requests, and the replies to them."""
+PART_BYTES = 32 * 2**20
+"""The size of a part of the telemetry before compression. GitHub takes no file over 100 MiB."""
+_TELEMETRY = "telemetry.jsonl"
+_RESERVED_NAMES = ("results", "figures", "author", "source", "study.yaml", "site.json")
 _TIMINGS = re.compile(rf"(requests|step\d+|warmup\d+){re.escape(timings.SUFFIX)}")
 # The rest of a probe's evidence may list processes, libraries and their paths.
 _PROBE_EVIDENCE = {"topology": {"cards", "links", "nodes"}}
@@ -79,9 +87,8 @@ def measured_items(results: ResultsDir) -> Iterator[Item]:
     for deployment in manifest.deployments:
         slots = Slots(results, deployment)
         for path, _ in _starts(results, deployment.name):
-            yield from (
-                Item(part, partial(copy_telemetry, part)) for part in part_files(path.parent / TELEMETRY)
-            )
+            for part in part_files(path.parent / _TELEMETRY):
+                yield Item(part, partial(_copy_telemetry, part))
         for group in deployment.checks:
             yield from _slot_items(slots.checks(group), group)
         for case in deployment.cases:
@@ -125,7 +132,30 @@ def _raw_items(folder: Path, is_valid: bool) -> Iterator[Item]:
                 if not is_valid:  # a failure may have destroyed the file, which then stays behind
                     timings.read_header(path)
                     deque(timings.read_requests(path), maxlen=0)
-                yield Item(path, partial(copy_timings, path))
+                yield Item(path, partial(_copy_timings, path))
+
+
+def _copy_timings(path: Path, target: Path, scrubber: Scrubber) -> None:
+    writer = timings.Writer(target)
+    for request in timings.read_requests(path):
+        writer.add(scrubbed(request, scrubber))
+    writer.close(scrubbed(timings.read_header(path), scrubber))
+
+
+def _copy_telemetry(path: Path, target: Path, scrubber: Scrubber) -> None:
+    """Copy a start's telemetry a line at a time, to bound memory. The first part stands for all of them."""
+    if path.name != _TELEMETRY:
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    samples = (scrubbed(sample, scrubber) for sample in read_samples(path))
+    lines = (f"{sample.model_dump_json(exclude_none=True)}\n".encode() for sample in samples)
+    for number, first in zip(count(1), lines):
+        part = part_file(target, number)
+        with part.open("wb") if number == 1 else gzip.GzipFile(part, "wb", compresslevel=3, mtime=0) as file:
+            for line in chain([first], lines):
+                file.write(line)
+                if file.tell() >= PART_BYTES:
+                    break
 
 
 def _evidence_items(folder: Path, group: str) -> Iterator[Item]:
@@ -219,3 +249,37 @@ def _copy_study(study: dict[str, Any], manifest: Manifest, target: Path, scrubbe
     copy = {key: value for key, value in reported.items() if value}
     copy |= {key: value for key, value in study.items() if key not in reported} | {"deployments": deployments}
     write_atomic(target, yaml_text(scrubbed_keys(copy, scrubber)))
+
+
+def write_front_files(results: ResultsDir, site: Path) -> None:
+    """Write the README beside the report, and the study with the files that its relative paths lead to."""
+    stored = filter(Path.exists, [results.study_file, results.lock_file])
+    files, readme = {file.name: file.read_bytes() for file in stored}, _README
+    if results.study_file.name in files:
+        readme += _REPRODUCE + textwrap.indent(results.manifest().command, "    ") + "\n\n"
+        if sources := source_files(results):
+            files |= sources
+            readme += f"`{SOURCE_FOLDER}/` holds the author's text, pictures and notebooks.\n"
+    for written, inside, file in stored_inputs(results):
+        path = PurePosixPath(written.lstrip("/"), inside)
+        if path.parts[0] not in _RESERVED_NAMES and not any(part.startswith(".") for part in path.parts):
+            files[str(path)] = file.read_bytes()
+    (site / FILE_LIST).unlink(missing_ok=True)  # a site lists its files in SHA256SUMS
+    write_files(site, files | {NO_JEKYLL: b"", "README.md": readme.encode()})
+
+
+_README = """\
+# A benchmark report, with its records
+
+Open [index.html](index.html), or read [article.md](article.md). The raw records are in `results/`.
+
+To check the hashes and recompute the report from those records, install dayzero in the version that
+`site.json` names, and run this here. It executes nothing from this folder.
+
+    dayzero audit .
+"""
+_REPRODUCE = """
+To measure again, on the weights and images that `study.lock` names, run this from another folder. It shows
+the commands of `study.yaml` before it runs any, and asks for each value that starts with `redacted-`.
+
+"""

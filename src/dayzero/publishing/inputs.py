@@ -19,7 +19,6 @@ from dayzero.study.traffic import FILE_KEYS
 from dayzero.yaml_text import yaml_text
 
 _OF_PROMPTS = (*PICTURES, *ONLY_TRAFFIC, ".jsonl", ".csv")
-_RESERVED_NAMES = ("results", "figures", "author", "source", "study.yaml", "site.json")
 
 
 @dataclass(frozen=True)
@@ -101,13 +100,3 @@ def study_inputs(results: ResultsDir) -> list[Input]:
         Input(path, written, inside, written in of_prompts or path.suffix.lower() in _OF_PROMPTS)
         for written, inside, path in stored_inputs(results)
     ]
-
-
-def front_inputs(published: ResultsDir) -> dict[str, bytes]:
-    """The inputs to put beside the site's study.yaml, so that its relative paths work."""
-    files = {}
-    for written, inside, file in stored_inputs(published):
-        path = PurePosixPath(written.lstrip("/"), inside)
-        if path.parts[0] not in _RESERVED_NAMES and not any(part.startswith(".") for part in path.parts):
-            files[str(path)] = file.read_bytes()
-    return files

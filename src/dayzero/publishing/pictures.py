@@ -27,9 +27,8 @@ _SVG_DRAWING = {"d", "points", "transform", "style", "href"}
 def scrubbed_picture(path: Path, private: PrivateValues) -> bytes:
     content = path.read_bytes()
     if path.suffix == ".svg":
-        return with_embedded_scrubbed(
-            checked_svg(content, f"the text of {path.name}", private).decode()
-        ).encode()
+        drawing = checked_svg(content, f"the text of {path.name}", private)
+        return with_embedded_scrubbed(drawing).encode()
     return _without_metadata(content)
 
 
@@ -74,7 +73,7 @@ def _without_metadata(content: bytes) -> bytes:
     return saved.getvalue()
 
 
-def checked_svg(content: bytes, place: str, private: PrivateValues) -> bytes:
+def checked_svg(content: bytes, place: str, private: PrivateValues) -> str:
     """Return the drawing without comments, if its words hold nothing private."""
     try:
         root = ElementTree.fromstring(checked_picture(content)[0])
@@ -84,4 +83,4 @@ def checked_svg(content: bytes, place: str, private: PrivateValues) -> bytes:
     for element in root.iter():
         words += [value for name, value in element.items() if name.rpartition("}")[2] not in _SVG_DRAWING]
     require_public("\n".join(filter(str.strip, words)), place, private)
-    return bytes(ElementTree.tostring(root, encoding="utf-8"))
+    return ElementTree.tostring(root, encoding="unicode")

@@ -120,27 +120,16 @@ class PrivateValues:
                 found.setdefault(value.partition(".")[0], entry)  # gpu7.example.org is also gpu7
             elif entry.kind == "host":
                 found.setdefault(re.split("[:/]", value)[0], entry)
-        self._searched = {
-            value: entry
-            for value, entry in found.items()
-            if value in self.hidden or self._is_telling(value, entry.kind)
-        }
-        self._unmistakable = [
-            value
-            for value, (kind, _) in self._searched.items()
-            if value in self.hidden
-            or (kind in ("secret", "host") and len(value) > 5 and not value.isalpha())
-            or (kind == "path" and value.count("/") > 1)
-        ]
-
-    def _is_telling(self, value: str, kind: str) -> bool:
-        is_public = value in self.keep or value.lower() in {*self.public, *self.declared, "localhost"}
-        return (
-            not is_public
-            and kind != "server"
-            and len(value) >= _SHORTEST.get(kind, 4)
-            and not value.isdigit()
-        )
+        public = {*self.public, *self.declared, "localhost"}
+        for value, entry in found.items():
+            kind, is_hidden = entry.kind, value in self.hidden
+            is_public = kind == "server" or value in self.keep or value.lower() in public
+            if not is_hidden and (is_public or len(value) < _SHORTEST.get(kind, 4) or value.isdigit()):
+                continue
+            self._searched[value] = entry
+            is_no_word = kind in ("secret", "host") and len(value) > 5 and not value.isalpha()
+            if is_hidden or is_no_word or (kind == "path" and value.count("/") > 1):
+                self._unmistakable.append(value)
 
     def find(self, text: str, *, in_prose: bool = False) -> str | None:
         """Describe a withheld value that a text holds. A plain word counts only in prose."""

@@ -10,7 +10,7 @@ from dayzero.errors import DayzeroError
 from dayzero.progress import Say
 from dayzero.publishing import site as sites
 from dayzero.publishing.author_files import copy_author_files, require_public_outputs
-from dayzero.publishing.contents import Item, measured_items, setup_items
+from dayzero.publishing.contents import Item, measured_items, setup_items, write_front_files
 from dayzero.publishing.inputs import study_inputs
 from dayzero.publishing.prose import require_public
 from dayzero.publishing.refusals import require_clean, require_public_names, require_true_copy
@@ -42,7 +42,7 @@ def publish_site(results: ResultsDir, output: Path, say: Say, **choices: Any) ->
         # The author's code can print anything, such as the folder that it runs in.
         for name in copy.manifest().report.notebooks:
             require_public_outputs(site / name, scrubber)
-        sites.write_front_files(copy, site)
+        write_front_files(copy, site)
         require_clean(site, scrubber)
         seal = sites.seal_site(site, study)
         _require_replaceable(output, results)

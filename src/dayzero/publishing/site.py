@@ -1,10 +1,9 @@
-"""A published site's own files: its hashes, its seal, and the page that says what it is."""
+"""A published site's own files: its hashes and its seal."""
 
 import hashlib
 import os
 import platform
 import re
-import textwrap
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +14,7 @@ from dayzero.files import write_atomic
 from dayzero.records.base import Record
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest
-from dayzero.report.export.folder import FILE_LIST, write_files
+from dayzero.report.export.folder import FILE_LIST, sha256_of
 from dayzero.study.fields import Name, fingerprint
 
 SUMS = "SHA256SUMS"
@@ -109,12 +108,8 @@ def site_files(site: Path) -> list[str]:
 
 
 def hash_site(site: Path) -> dict[str, str]:
-    hashes = {NO_JEKYLL: hashlib.sha256().hexdigest()}  # `cp -r site/*` leaves it behind
-    for name in site_files(site):
-        if name != SUMS:
-            with (site / name).open("rb") as file:
-                hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes
+    hashes = {name: sha256_of(site / name) for name in site_files(site) if name != SUMS}
+    return {NO_JEKYLL: hashlib.sha256().hexdigest()} | hashes  # `cp -r site/*` leaves that file behind
 
 
 def listed_hashes(site: Path) -> dict[str, str]:
@@ -138,41 +133,5 @@ def seal_site(site: Path, study: str) -> Seal:
     seal = Seal(study=study, dayzero_version=version("dayzero"), painter=painter())
     seal = seal.model_copy(update={"digest": digest_of(hashes, seal)})
     seal.write(site / SEAL)
-    hashes[SEAL] = hashlib.sha256((site / SEAL).read_bytes()).hexdigest()
-    write_atomic(site / SUMS, sums_text(hashes))
+    write_atomic(site / SUMS, sums_text(hashes | {SEAL: sha256_of(site / SEAL)}))
     return seal
-
-
-def write_front_files(results: ResultsDir, site: Path) -> None:
-    """Write the files that stand beside the report in the site's root."""
-    from dayzero.publishing.author_files import SOURCE_FOLDER, source_files  # keeps each `--help` quick
-    from dayzero.publishing.inputs import front_inputs
-
-    files = {
-        file.name: file.read_bytes() for file in (results.study_file, results.lock_file) if file.exists()
-    }
-    readme = _README
-    if results.study_file.name in files:
-        readme += _REPRODUCE + textwrap.indent(results.manifest().command, "    ") + "\n\n"
-        if sources := source_files(results):
-            files |= sources
-            readme += f"`{SOURCE_FOLDER}/` holds the author's text, pictures and notebooks.\n"
-    (site / FILE_LIST).unlink(missing_ok=True)  # a site lists its files in SUMS
-    write_files(site, files | front_inputs(results) | {NO_JEKYLL: b"", "README.md": readme.encode()})
-
-
-_README = """\
-# A benchmark report, with its records
-
-Open [index.html](index.html), or read [article.md](article.md). The raw records are in `results/`.
-
-To check the hashes and recompute the report from those records, install dayzero in the version that
-`site.json` names, and run this here. It executes nothing from this folder.
-
-    dayzero audit .
-"""
-_REPRODUCE = """
-To measure again, on the weights and images that `study.lock` names, run this from another folder. It shows
-the commands of `study.yaml` before it runs any, and asks for each value that starts with `redacted-`.
-
-"""

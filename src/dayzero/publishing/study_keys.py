@@ -5,7 +5,6 @@ A table names a key alone, or after the section that it is in.
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, get_args
 
@@ -81,7 +80,7 @@ def scrubbed_keys(data: Any, scrubber: Scrubber, key: str = "", section: str = "
         return _section(data, scrubber, key)
     if isinstance(data, list | tuple):
         return [scrubbed_keys(item, scrubber, key, section) for item in data]
-    if not isinstance(data, str) or data.lower() in _all_choices():
+    if not isinstance(data, str) or data.lower() in _CHOICES:
         return data
     if _NAMES & {key, place} or section in ("markers", "report"):
         return scrubber.unhidden(data)
@@ -114,15 +113,13 @@ def _prompts(data: Any, scrubber: Scrubber, place: str) -> Any:
     return scrubber.placeholder("prompt", data, place)
 
 
-@cache
-def _all_choices() -> frozenset[str]:
-    """The words of every key that offers a choice, such as `chat` and `poisson`."""
-    return _choices(Study)
-
-
 def _choices(hint: Any) -> frozenset[str]:
+    """The words of every key that offers a choice, such as `chat` and `poisson`."""
     if isinstance(hint, str):
         return frozenset([hint.lower()])
     is_model = isinstance(hint, type) and issubclass(hint, BaseModel)
     parts = [field.annotation for field in hint.model_fields.values()] if is_model else get_args(hint)
     return frozenset().union(*map(_choices, parts))
+
+
+_CHOICES = _choices(Study)

@@ -36,32 +36,18 @@ def whole_command(deployment: DeploymentResults) -> str | None:
     provenance = next((start.provenance for start in reversed(deployment.serving_starts)), Provenance())
     engine = deployment.plan.engine
     first_port = COMMAND_LINES[engine].default_port if engine in COMMAND_LINES else _USUAL_PORT
-    merged = {
-        name: {
-            "port": first_port + place,
-            **settings,
-            **own,
-            "env": settings.get("env", {}) | own.get("env", {}),
-        }
-        for place, (name, own) in enumerate(processes.items())
-    }
-    peers = {}
-    for name, process in merged.items():
-        peers[variable(name, "HOST")] = (
-            _required(variable(name, "HOST"), f"the address of {name}")
-            if process.get("image")
-            else "127.0.0.1"
-        )
+    merged, peers = {}, {}
+    for port, (name, own) in enumerate(processes.items(), first_port):
+        env = settings.get("env", {}) | own.get("env", {})
+        merged[name] = process = {"port": port, **settings, **own, "env": env}
+        host = variable(name, "HOST")
+        peers[host] = _required(host, f"the address of {name}") if process.get("image") else "127.0.0.1"
         peers[variable(name, "PORT")] = str(process["port"])
-    scripts = [
-        [
-            *_notes(name, process, provenance),
-            *_exports(process, provenance, peers, _vendor_of(deployment)),
-            process["command"],
-        ]
-        for name, process in merged.items()
-    ]
-    return "\n\n".join("\n".join(lines) for lines in scripts)
+    scripts = []
+    for name, process in merged.items():
+        exports = _exports(process, provenance, peers, _vendor_of(deployment))
+        scripts.append("\n".join([*_notes(name, process, provenance), *exports, process["command"]]))
+    return "\n\n".join(scripts)
 
 
 def _vendor_of(deployment: DeploymentResults) -> Vendor:
@@ -93,12 +79,11 @@ def _exports(
     process: Settings, provenance: Provenance, peers: Mapping[str, str], vendor: Vendor
 ) -> Iterator[str]:
     """Export those of dayzero's variables that the process may read, and then its own."""
-    supplied = {"HOST": "0.0.0.0" if process.get("image") else "127.0.0.1", "PORT": str(process["port"])}
+    in_image = bool(process.get("image"))
+    supplied = {"HOST": "0.0.0.0" if in_image else "127.0.0.1", "PORT": str(process["port"])}
     models = {"model": process["model"]} if process.get("model") else {}
     for name, model in (models | process.get("models", {})).items():
-        supplied[model_variable(name)] = _model_path(
-            name, model, provenance.models.get(name), inside_image=bool(process.get("image"))
-        )
+        supplied[model_variable(name)] = _model_path(name, model, provenance.models.get(name), in_image)
     optional = dict(peers)
     if process.get("nodes", 1) > 1:
         optional |= {
@@ -111,21 +96,20 @@ def _exports(
     read = parse_command(process["command"]).variables_read | set(read_by_env)
     supplied |= {name: value for name, value in optional.items() if name in read}
     # A container is given only its own GPUs.
-    if process.get("devices") is not None and not process.get("image"):
+    if process.get("devices") is not None and not in_image:
         supplied[vendor.visible_variable] = shlex.quote(",".join(map(str, process["devices"])))
     for name, value in process["env"].items():
         supplied[name] = _required(name, "your own secret") if MASK in value else expanding_word(value)
     return (f"export {name}={value}" for name, value in supplied.items())
 
 
-def _model_path(name: str, stated: Settings, weights: Weights | None, *, inside_image: bool) -> str:
+def _model_path(name: str, stated: Settings, weights: Weights | None, in_image: bool) -> str:
     """A shell word that gives the path of the weights that were measured."""
     source = stated.get("repo") or stated.get("path", "")
     revision = weights.revision if weights and weights.revision else stated.get("revision")
-    if inside_image or stated.get("hub") or (stated.get("gguf") and not weights):
-        return _required(
-            model_variable(name), f"the path of {source}" + (f" at {revision}" if revision else "")
-        )
+    if in_image or stated.get("hub") or (stated.get("gguf") and not weights):
+        version = f" at {revision}" if revision else ""
+        return _required(model_variable(name), f"the path of {source}{version}")
     if weights and weights.derived:
         folder = shlex.quote(weights.digest.removeprefix("sha256:")[:16])
         return f'"$(echo {_CACHE}/gguf/{folder}-*/{shlex.quote(weights.derived[0].path)})"'

@@ -32,6 +32,7 @@ MARKERS = "osD^vPX*"
 WIDTH, HEIGHT = 4.8, 2.9
 """In inches: narrow enough that a chart's text can be read when a phone shows it whole."""
 WHISKERS = "Medians; error bars run from the lowest to the highest."
+BESIDE_A_MARK: dict[str, Any] = {"textcoords": "offset points", "fontsize": 8}
 _LINE_HEIGHT = 0.19
 _PALETTE_COLOURS = 64
 _FONT = "font-family: 'DejaVu Sans'"
@@ -116,14 +117,9 @@ def name_points(axes: Axes, points: pd.DataFrame, x: str, y: str, name: str) -> 
     highest = points.loc[points.groupby(name, sort=False)[y].idxmax()]
     placed: list[tuple[float, float]] = []
     for text, at_x, at_y in reversed(highest[[name, x, y]].to_numpy().tolist()):
-        if all(
-            abs(at_x - other_x) > right * 0.08 or abs(at_y - other_y) > top * 0.07
-            for other_x, other_y in placed
-        ):
+        if not any(abs(at_x - x0) <= right * 0.08 and abs(at_y - y0) <= top * 0.07 for x0, y0 in placed):
             placed.append((at_x, at_y))
-            axes.annotate(
-                text, (at_x, at_y), (-4, 4), textcoords="offset points", ha="right", fontsize=8, color=FAINT
-            )
+            axes.annotate(text, (at_x, at_y), (-4, 4), ha="right", color=FAINT, **BESIDE_A_MARK)
 
 
 def name_rows(axes: Axes, names: Sequence[str], marks_in_a_row: int) -> None:

@@ -173,12 +173,10 @@ def _padded(rows: list[list[str]]) -> list[list[str]]:
     columns = []
     for title, rule, *cells in zip(*rows, strict=True):
         width = max(map(cell_len, [title, rule, *cells]))
+        pad = str.rjust if rule.endswith(":") else str.ljust
         texts = [title, rule.rjust(width, "-"), *cells]
-        gaps = [" " * (width - cell_len(text)) for text in texts]
-        is_right = rule.endswith(":")
-        columns.append(
-            [gap + text if is_right else text + gap for text, gap in zip(texts, gaps, strict=True)]
-        )
+        # A Chinese character takes two cells of a terminal.
+        columns.append([pad(text, width + len(text) - cell_len(text)) for text in texts])
     return [list(row) for row in zip(*columns, strict=True)]
 
 

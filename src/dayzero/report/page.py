@@ -96,14 +96,6 @@ class Page:
             options = tables.Layout(**layout)
             self._show(tables.table(frame, caption, self.colours, options, note, folded=folded))
 
-    def side_by_side(self, pivoted: pd.DataFrame, caption: str, metrics: Sequence[Metric] = ()) -> None:
-        """Show `cases.pivot(index="label", columns="deployment")` in the study's order, with leaders in bold.
-
-        Where one table would be too wide, each metric gets its own. The default metrics are a throughput
-        and a latency.
-        """
-        families.side_by_side(self, pivoted, caption, metrics)
-
     def facts(self, facts: pd.DataFrame, caption: str) -> None:
         """Show a frame that has a column for each deployment. Equal values share a row, so any number fit."""
         rows = []
@@ -153,9 +145,9 @@ class Page:
             raise DayzeroError(f"there is no view {view}; {suggest(view, VIEWS)}")
         VIEWS[view](self, subject)
 
-    def against_load(self, family: Family, shown: Metric) -> None:
-        """Open a chart of one metric: lines where the family has several loads, and else bars."""
-        families.against_load(self, family, shown)
+    # These views take a page as their first argument, and so serve as its methods.
+    side_by_side = families.side_by_side
+    against_load = families.against_load
 
     def recommendation(self) -> None:
         """Show what the recommendation rests on: its cautions, the goal's chart, and every candidate."""
@@ -198,17 +190,12 @@ class Page:
         for position, deployment in enumerate(names):
             own = rows[rows["deployment"] == deployment]
             places = own[category].map(categories.index).to_numpy(float) - 0.4 + thickness * (position + 0.5)
-            look = {
-                "label": self.line(deployment)["label"],
-                "color": self.colours[deployment],
-                "error_kw": whisker_style,
-            }
-            axes.barh(places, own["median"], thickness * 0.9, xerr=figures.whiskers(own), **look)
+            look = {"label": self.line(deployment)["label"], "color": self.colours[deployment]}
+            ranges = figures.whiskers(own)
+            axes.barh(places, own["median"], thickness * 0.9, xerr=ranges, error_kw=whisker_style, **look)
             for place, median, end in zip(places, own["median"], own["max"], strict=True):
                 value = shown.number(median * shown.divisor)
-                axes.annotate(
-                    value, (end, place), (4, -0.5), textcoords="offset points", va="center", fontsize=8
-                )
+                axes.annotate(value, (end, place), (4, -0.5), va="center", **figures.BESIDE_A_MARK)
         axes.set_xlabel(f"{shown.title}, {'higher' if shown.higher_is_better else 'lower'} is better")
         figures.from_zero(axes, "x", headroom=1.2)
         figures.name_rows(axes, categories, len(names))

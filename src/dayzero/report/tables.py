@@ -12,17 +12,9 @@ from typing import Any
 import pandas as pd
 
 from dayzero.records.catalogue import Metric, is_metric, metric
+from dayzero.report import text
 from dayzero.report.blocks import Block
-from dayzero.report.text import (
-    Point,
-    Tone,
-    class_attribute,
-    escape_attribute,
-    escape_html,
-    point_html,
-    slug,
-    titled,
-)
+from dayzero.report.text import Point, Tone, class_attribute, escape_attribute, escape_html
 from dayzero.wording import NONE
 
 _MAX_UNWRAPPED_LETTERS = 16
@@ -99,8 +91,8 @@ def table(
     if not layout.keep_empty:
         columns = [column for column in columns if any(cell.text not in ("", NONE) for cell in column.cells)]
     content = _html(columns, bands, caption) + (f'<p class="note">{escape_html(note)}</p>' if note else "")
-    content = titled(content, caption, folded=folded)
-    return Block("table", content if folded else f'<div class="table">{content}</div>', slug(caption))
+    content = text.titled(content, caption, folded=folded)
+    return Block("table", content if folded else f'<div class="table">{content}</div>', text.slug(caption))
 
 
 def _bands(values: "pd.Series[Any]") -> dict[int, Point]:
@@ -181,8 +173,8 @@ def _html(columns: Sequence[_Column], bands: Mapping[int, Point], caption: str) 
     lines = []
     for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
         if row in bands:
-            across = f'<td class="prose" colspan="{len(columns)}"><span>{point_html(bands[row])}</span></td>'
-            lines.append(f'<tr class="band">{across}</tr>')
+            band = f"<span>{text.point_html(bands[row])}</span>"
+            lines.append(f'<tr class="band"><td class="prose" colspan="{len(columns)}">{band}</td></tr>')
         labels = (
             f"{column.title.text} {cell.text}" if "number" in column.kind else cell.text
             for column, cell in zip(more, cells[1:], strict=False)
@@ -214,7 +206,7 @@ def _data_html(column: _Column, cell: Marked, labels: str = "") -> str:
 
 
 def _cell_html(cell: Marked) -> str:
-    text = escape_html(cell.text)
+    words = escape_html(cell.text)
     if cell.colour:
-        return f'<span class="key" style="background:{escape_attribute(cell.colour)}"></span>{text}'
-    return f"<b>{text}</b>" if cell.tone in _BOLD_TONES else text
+        return f'<span class="key" style="background:{escape_attribute(cell.colour)}"></span>{words}'
+    return f"<b>{words}</b>" if cell.tone in _BOLD_TONES else words

@@ -1,5 +1,7 @@
 """Derives each attempt at a round again from its raw timings and the telemetry, and compares its record."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -9,10 +11,9 @@ from dayzero.importers.details import ORIGIN, Origin
 from dayzero.judging.attempts import derive_round, summarize
 from dayzero.judging.slots import Slots
 from dayzero.judging.usage import usage
+from dayzero.metrics.usage import REACH_S
 from dayzero.publishing.audits.outcome import Audit
-from dayzero.publishing.audits.telemetry import TelemetryReader
-from dayzero.publishing.audits.values import Difference, as_far_as, in_words, mismatch, same
-from dayzero.publishing.raw_files import TELEMETRY
+from dayzero.publishing.audits.values import Difference, in_words, mismatch, same
 from dayzero.records import definitions, timings
 from dayzero.records.base import DamagedRecord
 from dayzero.records.catalogue import is_metric
@@ -21,12 +22,15 @@ from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
 from dayzero.records.notes import Note
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import Slot
+from dayzero.records.telemetry import Sample, read_samples
 from dayzero.records.timings import Header
 from dayzero.rules.resources import CODES as TELEMETRY_CODES
 from dayzero.study.cases import KINDS_THAT_COUNT_FAILURES, Validity
 
 _VERDICT = {"valid", "definitions", "judged_from"}
 _SENDING = {"started_at", "ended_at", "client", "prompts", "prompts_sha256"}
+_MAX_LAG_S = 30
+"""Each source writes its samples in order, but a slow one may lag behind the others in the file."""
 _Place = tuple[str, str, str]
 """Where a number stands: a part of the round such as `steps`, a member of that, and the number's name."""
 
@@ -48,6 +52,37 @@ class _Attempt:
         return self.slot.is_current(self.record)
 
 
+class TelemetryReader:
+    """Reads a start's telemetry once, for one round after another, holding only the samples near each."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._unread = read_samples(self._path)
+        self._kept: deque[Sample] = deque()
+        self._kept_from = -math.inf
+
+    def around(self, start: float, end: float) -> Iterator[Sample]:
+        """Yield every sample that a round needs. Ask in time order, or the file is read again."""
+        if start - REACH_S < self._kept_from:
+            self._rewind()
+        self._kept_from = end - REACH_S - _MAX_LAG_S
+        earlier = list(self._kept)
+        self._kept = deque(sample for sample in earlier if sample.time >= self._kept_from)
+        yield from earlier
+        last_time = end + REACH_S + _MAX_LAG_S
+        if earlier and earlier[-1].time > last_time:
+            return
+        for sample in self._unread:
+            if sample.time >= self._kept_from:
+                self._kept.append(sample)
+            yield sample
+            if sample.time > last_time:
+                return
+
+
 def audit_rounds(results: ResultsDir, manifest: Manifest, audit: Audit, *, only_metrics: bool) -> None:
     """Audit every attempt at a round. Its metrics need none of this release's rules."""
     measured = []
@@ -63,7 +98,7 @@ def audit_rounds(results: ResultsDir, manifest: Manifest, audit: Audit, *, only_
         for start, served in groupby(attempts, lambda attempt: attempt.record.start):
             # An unknown name could be a path that leads out of the results.
             folder = results.start_dir(planned.name, start if start in folders else "")
-            telemetry = TelemetryReader(folder / TELEMETRY)
+            telemetry = TelemetryReader(folder / "telemetry.jsonl")
             for attempt in served:
                 _audit_measured(attempt, validity, telemetry, audit)
         measured += attempts
@@ -83,7 +118,7 @@ def _attempts(results: ResultsDir, planned: PlannedDeployment, audit: Audit) -> 
         for slot in Slots(results, planned).all_of(case):
             accepted, copy = slot.accepted(), RoundRecord.read_if_whole(slot.path)
             if copy and slot.is_current(copy):
-                wrong = _wrong_numbers(copy, accepted or slot.stored(copy.attempt), audit)
+                wrong, _ = _compare_numbers(copy, accepted or slot.stored(copy.attempt), audit)
                 audit.fail(slot.path, *in_words(wrong, "the attempt that it copies"))
             for number in slot.numbers():
                 counting = accepted if accepted and accepted.attempt == number else None
@@ -118,8 +153,8 @@ def _audit_measured(
             }
             derived = record.model_copy(update=raw | vars(summarize(folder)))
         derived = _with_telemetry(derived, record, telemetry, audit)
-        audit.fail_metrics(folder, *in_words(_wrong_numbers(record, derived, audit), "the raw records"))
-        attempt.lacking = _lacking_numbers(record, derived)
+        wrong, attempt.lacking = _compare_numbers(record, derived, audit)
+        audit.fail_metrics(folder, *in_words(wrong, "the raw records"))
         audit.note_definitions(folder, derived.definitions)
         audit.checked["round"] += attempt.accepted is not None
         if validity:
@@ -156,27 +191,25 @@ def _numbers(record: RoundRecord) -> dict[_Place, object]:
     return {(part, member, name): value for part, member, values in groups for name, value in values.items()}
 
 
-def _wrong_numbers(stated: RoundRecord, derived: RoundRecord, audit: Audit) -> list[Difference]:
-    """Compare the numbers that a record has."""
-    wrong, numbers = [], _numbers(derived)
-    for place, value in _numbers(stated).items():
-        if same(value, numbers.get(place), audit):
+def _compare_numbers(
+    stated: RoundRecord, derived: RoundRecord, audit: Audit
+) -> tuple[list[Difference], list[_Place]]:
+    """Return the numbers that a record has wrong, and those that it lacks."""
+    theirs, ours = _numbers(stated), _numbers(derived)
+    wrong, lacking = [], []
+    for place in theirs | ours:
+        if same(theirs.get(place), ours.get(place), audit):
             continue
-        if definitions.changed_since(derived.definitions, place[-1]):
+        was_redefined = definitions.changed_since(derived.definitions, place[-1])
+        if place not in theirs:
+            lacking += [] if was_redefined else [place]
+        elif was_redefined:
             audit.skip("{} of metrics that an earlier release defined otherwise", "value")
-        elif place not in numbers and not is_metric(place[-1]):
+        elif place not in ours and not is_metric(place[-1]):
             audit.skip("{} of metrics that this release does not have", "value")
         else:
-            wrong.append((".".join(filter(None, place)), value, numbers.get(place)))
-    return wrong
-
-
-def _lacking_numbers(stated: RoundRecord, derived: RoundRecord) -> list[_Place]:
-    numbers = _numbers(stated)
-    absent = (
-        place for place, value in _numbers(derived).items() if value is not None and place not in numbers
-    )
-    return [place for place in absent if not definitions.changed_since(derived.definitions, place[-1])]
+            wrong.append((".".join(filter(None, place)), theirs[place], ours.get(place)))
+    return wrong, lacking
 
 
 def _fail_deleted_metrics(attempts: list[_Attempt], audit: Audit) -> None:
@@ -234,8 +267,8 @@ def _wrong_verdict(stated: RoundRecord, derived: RoundRecord, source: str, audit
             data["steps"] = [list(map(_code_and_numbers, step.notes)) for step in record.steps]
         return data
 
-    theirs = verdict(stated)  # a reworded note may have gained a value
-    return mismatch(theirs, as_far_as(theirs, verdict(derived)), source, audit)
+    # A reworded note may have gained a value.
+    return mismatch(verdict(stated), verdict(derived), source, audit, loose=True)
 
 
 def _code_and_numbers(note: Note) -> dict[str, object]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from dayzero.analysis import load
 from dayzero.publishing.audits.outcome import Audit
-from dayzero.publishing.audits.values import as_far_as, mismatch, same
+from dayzero.publishing.audits.values import mismatch, same
 from dayzero.records.layout import RECOMMENDATION, ResultsDir
 from dayzero.report.files import csv_files, recommendation_file
 
@@ -34,19 +34,20 @@ def audit_tables(results: ResultsDir, audit: Audit, *, required: bool) -> None:
         try:
             stored = path.read_text("utf-8-sig")
             if name == RECOMMENDATION:
-                theirs = json.loads(stored)
-                audit.fail(path, *mismatch(theirs, as_far_as(theirs, json.loads(text)), "the records", audit))
+                problems = mismatch(json.loads(stored), json.loads(text), "the records", audit, loose=True)
             else:
-                audit.fail(path, *table_problems(stored, text, audit))
+                problems = list(table_problems(stored, text, audit))
         except (csv.Error, ValueError, RecursionError):
-            audit.fail(path, "it is damaged")
+            problems = ["it is damaged"]
+        audit.fail(path, *problems)
         audit.checked["recommendation" if name == RECOMMENDATION else "table"] += 1
 
 
 def table_problems(stored: str, computed: str, audit: Audit) -> Iterator[str]:
     """Compare the rows of two CSV texts. Their order does not matter."""
-    (columns, stored_rows), (known_columns, rows) = _read(stored), _read(computed.removeprefix("\ufeff"))
-    if unknown := [column for column in columns if column not in known_columns]:
+    stated, derived = (csv.DictReader(io.StringIO(text), restval="") for text in (stored, computed))
+    columns, stored_rows, rows = stated.fieldnames or (), list(stated), list(derived)
+    if unknown := [column for column in columns if column not in (derived.fieldnames or ())]:
         yield f"the records give no column {unknown[0]}"
         return
     sentences = {column for row in rows for column, cell in row.items() if " " in cell}
@@ -63,11 +64,6 @@ def table_problems(stored: str, computed: str, audit: Audit) -> Iterator[str]:
             yield f"it has “{','.join(map(str, cells))}”, which the records do not give"
     for cells in lacking:
         yield f"it lacks “{','.join(map(str, cells))}”, which the records give"
-
-
-def _read(text: str) -> tuple[list[str], list[dict[str, str]]]:
-    reader = csv.DictReader(io.StringIO(text), restval="")
-    return list(reader.fieldnames or ()), list(reader)
 
 
 def _value(cell: str) -> int | float | str:

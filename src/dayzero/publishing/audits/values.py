@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.records.checks import CheckResult
@@ -23,9 +22,25 @@ def has_placeholder(value: object) -> bool:
     return bool(_PLACEHOLDER.search(str(value)))
 
 
-def mismatch(stated: object, derived: object, source: str, audit: Audit) -> list[str]:
-    """Compare plain data with what `source` gives. Returns one sentence, or none if they agree."""
-    return in_words(list(_differences(stated, derived, "", audit)), source)
+def mismatch(stated: object, derived: object, source: str, audit: Audit, *, loose: bool = False) -> list[str]:
+    """Compare plain data with what `source` gives. Returns one sentence, or none if they agree.
+
+    An absent key is the same as None. With `loose`, only the stated keys are compared, and no sentences.
+    """
+
+    def differences(one: object, other: object, name: str) -> Iterator[Difference]:
+        if isinstance(one, dict) and isinstance(other, dict):
+            for key in one if loose else one | other:
+                yield from differences(one.get(key), other.get(key), f"{name}.{key}")
+        elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+            for index, item in enumerate(one):
+                yield from differences(item, other[index], f"{name}.{index}")
+        else:
+            is_sentence = isinstance(other, str) and " " in other and not name.endswith(".command")
+            if not (loose and is_sentence and isinstance(one, str)) and not same(one, other, audit):
+                yield name.lstrip("."), one, other
+
+    return in_words(list(differences(stated, derived, "")), source)
 
 
 def check_differences(
@@ -37,28 +52,6 @@ def check_differences(
     return [
         f"{stated.group}.{stated.check}: {text}" for text in mismatch(theirs, ours, "its evidence", audit)
     ]
-
-
-def _differences(stated: object, derived: object, name: str, audit: Audit) -> Iterator[Difference]:
-    """An absent key is the same as None."""
-    if isinstance(stated, dict) and isinstance(derived, dict):
-        for key in stated | derived:
-            yield from _differences(stated.get(key), derived.get(key), f"{name}.{key}", audit)
-    elif isinstance(stated, list) and isinstance(derived, list) and len(stated) == len(derived):
-        for index, (one, other) in enumerate(zip(stated, derived, strict=True)):
-            yield from _differences(one, other, f"{name}.{index}", audit)
-    elif not same(stated, derived, audit):
-        yield name.lstrip("."), stated, derived
-
-
-def as_far_as(stated: Any, derived: Any, key: str = "") -> Any:
-    """The derived data, with only the keys that are stated, and with the stated sentences."""
-    if isinstance(stated, dict) and isinstance(derived, dict):
-        return {name: as_far_as(value, derived.get(name), name) for name, value in stated.items()}
-    if isinstance(stated, list) and isinstance(derived, list) and len(stated) == len(derived):
-        return [as_far_as(one, other, key) for one, other in zip(stated, derived, strict=True)]
-    is_sentence = isinstance(derived, str) and " " in derived and key != "command"
-    return stated if is_sentence and isinstance(stated, str) else derived
 
 
 def same(stated: object, derived: object, audit: Audit) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from nbformat import NotebookNode
 
@@ -129,13 +129,9 @@ def _unwrapped(source: str) -> str:
 
 
 def _data_address(data: dict[str, str]) -> str:
-    """The picture of an output or an attachment as a data: address; "" if it has none."""
-    for mime_type in _IMAGE_TYPES:
-        if content := data.get(mime_type):
-            is_text = content.lstrip().startswith("<")
-            encoded = base64.b64encode(content.encode()).decode() if is_text else "".join(content.split())
-            return f"data:{mime_type};base64,{encoded}"
-    return ""
+    """The picture of an output or an attachment as a data: address, which is empty if it has none."""
+    content = next(filter(None, map(data.get, _IMAGE_TYPES)), "")
+    return f"data:,{quote(content)}" if content.lstrip().startswith("<") else f"data:;base64,{content}"
 
 
 def _as_table(block: Block, name: str) -> Block:

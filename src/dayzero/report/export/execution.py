@@ -28,6 +28,7 @@ from dayzero.report.export.notebook_files import (
 )
 
 CELL_TIMEOUT_S = 1800
+_SETS_RESULTS = re.compile(r"^results\s*(:[^=\n]*)?=", re.M)
 _INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 
 
@@ -117,16 +118,12 @@ def _declare_parameter(notebook: NotebookNode, file: str, say: Say) -> None:
     cells = code_cells(notebook)
     tagged = [cell for cell in cells if has_tag(cell, "parameters")]
     if not tagged:
-        if any(_sets_results(cell) for cell in cells):
+        if any(_SETS_RESULTS.search(cell.source) for cell in cells):
             say(f"report: {file} sets `results` itself; tag that cell `parameters` to get this study's")
         new_cell = nbformat.v4.new_code_cell("results = None", metadata={"tags": ["parameters"]})  # type: ignore[no-untyped-call]
         notebook.cells.insert(0, new_cell)
-    elif not _sets_results(tagged[0]):
+    elif not _SETS_RESULTS.search(tagged[0].source):
         tagged[0].source = f"results = None\n{tagged[0].source}"
-
-
-def _sets_results(cell: NotebookNode) -> bool:
-    return bool(re.search(r"^results\s*(:[^=\n]*)?=", cell.source, re.M))
 
 
 def _outputs_to_store(outputs: list[NotebookNode], file: str, say: Say) -> list[NotebookNode]:

@@ -68,13 +68,13 @@ class ReportFolder:
     def swap_in(self, draft: Path, say: Say) -> None:
         """Put a draft's files in place of the last report's. One that the user has changed is set aside."""
         files = sorted(file for file in draft.rglob("*") if file.is_file())
-        new = {file.relative_to(draft).as_posix(): _hash(file) for file in files}
+        new = {file.relative_to(draft).as_posix(): sha256_of(file) for file in files}
         last = self._listed()
         for name in new:
             require_replaceable(self.path / name)
             if (parent := (self.path / name).parent) != self.path and parent.is_symlink():
                 raise DayzeroError(f"{parent} is a link, and the report needs a folder there; move it away")
-        present = {name: _hash(self.path / name) for name in sorted({*last, *new}) if self._holds(name)}
+        present = {name: sha256_of(self.path / name) for name in sorted({*last, *new}) if self._holds(name)}
         edited = [name for name, found in present.items() if found not in (last.get(name), new.get(name))]
         for name in edited:
             if name not in last and "/" not in name:
@@ -117,6 +117,6 @@ class ReportFolder:
         return is_regular(file) and file.resolve() == self.path.resolve() / name.lstrip("/")
 
 
-def _hash(file: Path) -> str:
+def sha256_of(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()

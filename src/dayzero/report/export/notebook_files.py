@@ -116,7 +116,8 @@ def sections(notebook: NotebookNode) -> list[Section]:
         if name:
             # A section that begins with code may have a heading for Jupyter just above it.
             above = found[-1].cells
-            is_introduced = name != OPENING and cell.cell_type == "code" and above and _is_remark(above[-1])
+            is_remark = above and above[-1].cell_type == "markdown" and has_tag(above[-1], "notebook-only")
+            is_introduced = is_remark and name != OPENING and cell.cell_type == "code"
             found.append(Section(name, [above.pop()] if is_introduced else []))
         found[-1].cells.append(cell)
         # The article leaves out the openings of its chapters, so a cell added below must not belong to one.
@@ -142,7 +143,3 @@ def section_names() -> list[str]:
     notebooks = [read_notebook(bundled("notebooks") / f"{name}.ipynb") for name in NOTEBOOKS]
     names = [section.name for notebook in notebooks for section in sections(notebook)]
     return [name for name in names if name not in ("", OPENING)]
-
-
-def _is_remark(cell: NotebookNode) -> bool:
-    return bool(cell.cell_type == "markdown") and has_tag(cell, "notebook-only")

@@ -1,6 +1,7 @@
 """Makes blocks that run and fetch nothing from Markdown and HTML that dayzero did not write."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import accumulate, groupby
@@ -9,10 +10,11 @@ from typing import Any
 import nh3
 from bs4 import BeautifulSoup, Tag
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
+from markdown_it.rules_inline import StateInline, emphasis
 
 from dayzero.errors import DayzeroError
 from dayzero.report.blocks import Block
-from dayzero.report.export.wide_scripts import wide_scripts
 from dayzero.report.markdown import cells_of, own_rows, span
 from dayzero.wording import printable
 
@@ -43,7 +45,10 @@ PictureFinder = Callable[[str], str | None]
 
 
 def markdown_parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(wide_scripts)
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    # Chinese and Japanese have no spaces between words.
+    parser.inline.ruler.at("emphasis", _emphasis)
+    parser.core.ruler.push("join_wide_lines", _join_lines)
     parser.add_render_rule("html_inline", _escape_unknown_tags)
     parser.add_render_rule("html_block", _escape_unknown_tags)
     # Addresses are checked after rendering, so that one rule covers Markdown and HTML.
@@ -54,6 +59,33 @@ def markdown_parser() -> MarkdownIt:
 def _escape_unknown_tags(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
     """In prose, <think> or <your-model> is a word to show, and not a tag to drop."""
     return _TAG_START.sub(lambda match: "<" if match[1].lower() in _TAGS else "&lt;", tokens[index].content)
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """Let `**注意：**数据` be bold. CommonMark wants a space after a mark that follows punctuation."""
+    start, first_new = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    if state.src[start] == "*" and (_is_wide(before) or _is_wide(after)):
+        for delimiter in state.delimiters[first_new:]:
+            delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
+    return True
+
+
+def _join_lines(state: StateCore) -> None:
+    """Drop a line break inside a sentence, which a browser would show as a space."""
+    for tokens in (block.children for block in state.tokens if block.children):
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            edges = before.content[-1:], after.content[:1]
+            # Korean is wide too, but has spaces.
+            is_unspaced = all(_is_wide(edge) and "HANGUL" not in unicodedata.name(edge, "") for edge in edges)
+            if token.type == "softbreak" and is_unspaced:
+                token.type = "text"
+
+
+def _is_wide(character: str) -> bool:
+    return bool(character) and unicodedata.east_asian_width(character) in "WF"
 
 
 def html_blocks(source: str, find_picture: PictureFinder) -> list[Block]:

@@ -12,6 +12,7 @@ import pandas as pd
 from dayzero.analysis.check_results import ERROR, FAULT
 from dayzero.analysis.families import Family, with_range
 from dayzero.analysis.headline import fitted, headline, judged, measured, tail
+from dayzero.analysis.results import CaseResults
 from dayzero.analysis.study import Study
 from dayzero.findings.diagnosis import frozen_figures
 from dayzero.records.catalogue import Metric, metric
@@ -32,6 +33,7 @@ _SIGNS = {
 
 
 def against_load(page: Page, family: Family, shown: Metric) -> None:
+    """Open a chart of one metric: lines where the family has several loads, and else bars."""
     name = family.file_name("family", shown.label)
     if not family.is_sweep:
         _plot_bars(page, family, shown, name)
@@ -110,13 +112,18 @@ def medians(page: Page, family: Family) -> None:
     if family.cases["shared_prefix"].any():
         metrics.append(metric("cached_ratio"))
     table = _medians(family.cases, metrics, "requests")
-    repeated, spreads = family.cases[family.cases["valid_rounds"] > 1], {}
-    for shown in compared:
-        ranges = with_range(page.study, repeated, shown)
-        spreads[shown.label] = (ranges["max"] - ranges["min"]) / ranges["median"]
-    known = pd.DataFrame(spreads).dropna(how="all")
-    table["widest_spread"] = {row: f"{own.max():.0%} ({own.idxmax()})" for row, own in known.iterrows()}
+    cases = map(page.study.case, table["deployment"], table["case"])
+    table["widest_spread"] = [_widest_spread(case, compared) for case in cases]
     page.table(table, f"{family.name}: medians of the rounds", numbers=["rounds"], labels=["widest_spread"])
+
+
+def _widest_spread(case: CaseResults, metrics: list[Metric]) -> str | None:
+    """The greatest range of a metric's rounds, as a share of its median."""
+    spreads = {}
+    for shown in metrics:
+        if len(case.accepted) > 1 and (stat := case.stats.get(shown.key)) and stat.max:
+            spreads[shown.label] = (stat.max - stat.min) / stat.median if stat.median else np.inf
+    return f"{max(spreads.values()):.0%} ({max(spreads, key=spreads.__getitem__)})" if spreads else None
 
 
 def _medians(cases: pd.DataFrame, metrics: list[Metric], more: str) -> pd.DataFrame:
@@ -129,7 +136,11 @@ def _medians(cases: pd.DataFrame, metrics: list[Metric], more: str) -> pd.DataFr
     return cases.filter(columns).assign(rounds=pd.Series(rounds, cases.index))
 
 
-def side_by_side(page: Page, pivoted: pd.DataFrame, caption: str, metrics: Sequence[Metric]) -> None:
+def side_by_side(page: Page, pivoted: pd.DataFrame, caption: str, metrics: Sequence[Metric] = ()) -> None:
+    """Show `cases.pivot(index="label", columns="deployment")` in the study's order, with leaders in bold.
+
+    Where one table would be too wide, each metric gets its own. The default is a throughput and a latency.
+    """
     study = page.study
     cases = study.matrix[study.matrix["label"].isin(pivoted.index)]
     present = set(pivoted.dropna(axis="columns", how="all").columns.get_level_values(0))
@@ -208,12 +219,9 @@ def verdicts(page: Page, cells: pd.DataFrame) -> None:
     for cell in cells.head(_MOST_VERDICTS).to_dict("records"):
         pair, case = f"{cell['candidate']} against {cell['baseline']}", cell["label"]
         row = rows.setdefault((pair, case), {"pair": pair, "case": case})
-        sides = [
-            name
-            for name in (cell["candidate"], cell["baseline"])
-            if (name, cell["case"], cell["metric"]) in frozen
-        ]
-        row[metric(cell["metric"]).label] = _verdict(cell, sides)
+        sides = cell["candidate"], cell["baseline"]
+        frozen_on = [name for name in sides if (name, cell["case"], cell["metric"]) in frozen]
+        row[metric(cell["metric"]).label] = _verdict(cell, frozen_on)
     table = pd.DataFrame(list(rows.values()))
     note = "Each cell is the first deployment over the second, with any 95% interval."
     if len(cells) > _MOST_VERDICTS:

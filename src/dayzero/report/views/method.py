@@ -47,15 +47,13 @@ def terms(study: Study) -> list[Point]:
 
 def paragraphs(study: Study) -> list[str]:
     """Describe the method, with only the parts that apply to this study."""
-    said = []
-    if study.cases:
-        kinds = set(study.matrix["kind"])
-        load = [text for kind, text in _KINDS.items() if kind in kinds]
-        measuring = [*load, _GATE, _loosened(study), _sent(study), _clients(study)]
-        said.append(_IMPORTED if study.manifest.imported else " ".join(filter(None, measuring)))
-        verdicts = _VERDICTS.format(margin=percent(study.margin))
-        said.append(_MEDIANS if study.comparisons.empty else f"{_MEDIANS} {verdicts}")
-    return said
+    if not study.cases:
+        return []
+    kinds = set(study.matrix["kind"])
+    load = [text for kind, text in _KINDS.items() if kind in kinds]
+    measuring = " ".join(filter(None, [*load, _GATE, _loosened(study), _sent(study), _clients(study)]))
+    verdicts = "" if study.comparisons.empty else f" {_VERDICTS.format(margin=percent(study.margin))}"
+    return [_IMPORTED if study.manifest.imported else measuring, _MEDIANS + verdicts]
 
 
 def command_caption(study: Study) -> str:

@@ -20,28 +20,24 @@ def scope(study: Study) -> str:
     facts = environment_facts(study)
     models = [own.get("Model") or own.get("Served name") or "" for own in facts.values()]
     hardware = [next((own[name] for name in HARDWARE if name in own), "") for own in facts.values()]
-    engines = {
-        deployment.name: deployment.plan.engine
-        for deployment in study.deployments
-        if deployment.plan.engine != "openai"
-    }
-    shared = len(study.names) > 1 and len(engines) == len(study.names) and len(set(engines.values())) == 1
-    names = [
-        f"{name} ({engines[name]})" if not shared and engines.get(name, "") not in name.lower() else name
-        for name in (deployment.name for deployment in study.deployments if not deployment.plan.recipe)
-    ]
+    plans = [deployment.plan for deployment in study.deployments]
+    engines = {plan.engine for plan in plans}
+    shared = plans[0].engine if len(plans) > 1 and len(engines) == 1 and "openai" not in engines else ""
+    names = []
+    for plan in plans:
+        if not plan.recipe:
+            is_told = shared or plan.engine == "openai" or plan.engine in plan.name.lower()
+            names.append(plan.name if is_told else f"{plan.name} ({plan.engine})")
     if not names:
         return ""
-    if swept := len(study.names) - len(names):
+    if swept := len(plans) - len(names):
         names.append(f"{count(swept, 'candidate')} of a sweep")
-    subject = (
-        f"compares {len(study.names)} deployments" if len(study.names) > 1 else "measures one deployment"
-    )
+    subject = f"compares {len(plans)} deployments" if len(plans) > 1 else "measures one deployment"
     # Said only where it is known of every deployment.
     if all(models):
         subject += f" of {listing(models, 3)}"
-    if shared and all(engines.values()):
-        subject += f", served by {engines[study.names[0]]}"
+    if shared:
+        subject += f", served by {shared}"
     if all(hardware):
         subject += f" on {listing(hardware, 3)}"
     groups = {result.group for results in study.checks.values() for result in results}
@@ -65,18 +61,11 @@ def status(study: Study) -> Point:
     """Whether the run is complete."""
     kinds = {
         "round": [bool(outcome.accepted) for case in study.cases for outcome in case.rounds.values()],
-        "check run": [
-            bool(outcome.accepted)
-            for deployment in study.deployments
-            for outcome in deployment.groups.values()
-        ],
+        "check run": [bool(outcome.accepted) for own in study.deployments for outcome in own.groups.values()],
     }
     if not study.complete:
-        parts = [
-            f"{done.count(False):,} of {count(len(done), noun)}"
-            for noun, done in kinds.items()
-            if not all(done)
-        ]
+        lacking = {noun: done for noun, done in kinds.items() if not all(done)}
+        parts = [f"{done.count(False):,} of {count(len(done), noun)}" for noun, done in lacking.items()]
         text = f"There is no valid result for {listing(parts)}. Medians and figures hold valid rounds only."
         return Point("This run is incomplete.", text, "bad")
     parts = [count(len(done), noun) for noun, done in kinds.items() if done]

@@ -50,9 +50,8 @@ def _draw(page: Page, start: dict[Any, Any], found: list[tuple[Metric, Lines]], 
     deployment, attempts = start["deployment"], page.study.attempts
     attempts = attempts[(attempts["deployment"] == deployment) & (attempts["start"] == start["start"])]
     stages = np.select([~attempts["valid"], attempts["case"].isna()], ["failed attempt", "checks"], "round")
-    spans = pd.concat(
-        [attempts["started_at"] - origin, attempts["ended_at"] - attempts["started_at"]], axis=1
-    )
+    began, ended = attempts["started_at"], attempts["ended_at"]
+    spans = pd.concat([began - origin, ended - began], axis=1)
     name = f"resources {page.study.names.index(deployment) + 1} {deployment} start {start['number']}"
     size = (figures.WIDTH, 1.0 + 1.15 * len(found))
     figure, panels = plt.subplots(len(found), num=name, figsize=size, sharex=True, squeeze=False)
