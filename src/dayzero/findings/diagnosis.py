@@ -176,6 +176,7 @@ def _cap(values: Values) -> str:
     advice="A higher cap may raise throughput and shorten TTFT, and lengthen TPOT.",
 )
 def running_cap(study: Study) -> list[Values]:
+    """The cap must have held in at least half of the rounds."""
     found = [
         case.values("running_cap", "capped_ratio")
         | {

@@ -56,19 +56,9 @@ def _against(found: Choice, leader: Candidate, lead: Lead) -> str:
         return f", but {lead.other.replicas} of its replicas take more than the fleet of {leader.name}"
     if lead.standing != "behind":
         return f", and the rounds cannot tell it from {leader.name}"
-    if missed := missed_where_kept(lead.other, leader):
-        return f"; {miss(found.goal, missed)}"
+    if lead.missed:
+        return f"; {miss(found.goal, lead.missed)}"
     return f", {percent(1 - 1 / lead.ratio)} less{per_size(found, lead)} than {leader.name}"
-
-
-def missed_where_kept(other: Candidate, leader: Candidate) -> Load | None:
-    """Find a load of the ladder that the leader kept and the other missed.
-
-    Their rates then differ by a step of the ladder, which says nothing of how much faster the leader is.
-    """
-    missed = (load for load in other.answer.loads if load.missed)
-    lighter, heavier = other.load.case.load, leader.load.case.load
-    return next((load for load in missed if lighter < load.case.load <= heavier), None)
 
 
 def per_size(found: Choice, lead: Lead) -> str:

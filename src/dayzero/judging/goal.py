@@ -51,9 +51,8 @@ def _figures(goal: Goal, metrics: Metrics, file: Path | None) -> Figures:
 
 @lru_cache(maxsize=4096)  # the screening asks again after every round
 def _from_raw_times(goal: Goal, file: Path, _changed_at: int) -> Figures:
-    return figures_of(
-        goal, timings.read_header(file), Requests(timings.read_requests(file), chunks=False).rows()
-    )
+    requests = Requests(timings.read_requests(file), chunks=False)
+    return figures_of(goal, timings.read_header(file), requests.rows())
 
 
 def figures_of(goal: Goal, header: timings.Header, rows: Rows) -> Figures:
@@ -61,13 +60,10 @@ def figures_of(goal: Goal, header: timings.Header, rows: Rows) -> Figures:
     steady = steady_part(rows, open_loop=bool(header.rate))
     replies = steady.replies if steady else rows[rows["completed"] == 1]
     latencies = {latency: known(replies[latency]) / 1e3 for latency in goal.limits}
+    measured = {latency: values for latency, values in latencies.items() if values.size}
     return Figures(
         rate=steady.request_throughput if steady else 0,
-        latencies_ms={
-            latency: float(np.percentile(values, goal.percentile))
-            for latency, values in latencies.items()
-            if values.size
-        },
+        latencies_ms={name: float(np.percentile(measured[name], goal.percentile)) for name in measured},
         metrics={},
         requests=len(replies),
         over=max((int((latencies[name] > limit).sum()) for name, limit in goal.limits.items()), default=0),

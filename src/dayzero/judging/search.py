@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,14 +74,15 @@ def follow(
             raise _Refused
         return steps[-1][0]
 
-    try:
+    with suppress(_Refused):
         Search(slo, requests, take_step, guess).run()
         assessments = [assessment for assessment, _ in steps]
         upper_end = lowest_missed(assessments) or math.inf
         notes += [lag for lag in overshoots if lag.values["at_rate"] <= upper_end][:1]
-        notes += _open_ends(assessments, guess)
-    except _Refused:
-        pass
+        if (winner := confirmed(assessments, guess)) is None:
+            notes.append(note("no_rate_confirmed", rate=min(step.rate for step in assessments)))
+        elif math.isinf(upper_end):
+            notes.append(note("no_rate_missed", rate=assessments[winner].rate))
     return (summarize_steps(steps, guess) if steps else Summary({})), notes
 
 
@@ -98,14 +100,6 @@ def assess(path: Path, goal: Objective, rate: float | None = None) -> Assessment
     header = timings.read_header(path)
     evidence = Evidence(rate or header.rate or 0, goal, timings.read_requests(path))
     return evidence.assess(cut_short=bool(header.given_up))
-
-
-def _open_ends(steps: Sequence[Assessment], guess: Guess | None) -> Iterator[Note]:
-    winner = confirmed(steps, guess)
-    if winner is None:
-        yield note("no_rate_confirmed", rate=min(step.rate for step in steps))
-    elif lowest_missed(steps) is None:
-        yield note("no_rate_missed", rate=steps[winner].rate)
 
 
 def summarize_steps(measured: Sequence[tuple[Assessment, Metrics]], guess: Guess | None = None) -> Summary:

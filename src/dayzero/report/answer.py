@@ -8,19 +8,12 @@ import pandas as pd
 from dayzero.analysis.shapes import shape
 from dayzero.analysis.study import Study
 from dayzero.analysis.swept import changes_text
-from dayzero.findings.recommendation_reasons import (
-    latency_name,
-    miss,
-    missed_where_kept,
-    per_size,
-    rate,
-    reasons,
-)
+from dayzero.findings.recommendation_reasons import latency_name, miss, per_size, rate, reasons
 from dayzero.report.fidelity_views import kl_text, share_text
 from dayzero.report.text import Point
 from dayzero.report.views.findings import by_kind
 from dayzero.rules.candidate import Candidate
-from dayzero.rules.choice import Choice, Lead
+from dayzero.rules.choice import Choice
 from dayzero.wording import count, listing, money, percent, signed_percent, significant
 
 _MOST_RULED_OUT = 3
@@ -61,17 +54,11 @@ def _how_sure(found: Choice, best: Candidate) -> str:
     sure = f"confirmed {measured}" if lead.confirmed else "measured once, but by more than starts differ"
     if lead.standing == "needs more":
         return f"It serves the demand with a smaller fleet than {name}, whose replicas have another size."
-    if missed := missed_where_kept(lead.other, best):
-        return f"It keeps the goal at {missed.case.name}, where {name} does not; that is {sure}."
-    more = f"{percent(lead.ratio - 1)} more{per_size(found, lead)}"
-    return f"It serves {more} than {name}{_interval(lead)}, {sure}."
-
-
-def _interval(lead: Lead) -> str:
-    if not lead.confirmed:
-        return ""
+    if lead.missed:
+        return f"It keeps the goal at {lead.missed.case.name}, where {name} does not; that is {sure}."
     high = f"to {signed_percent(lead.high - 1)}" if math.isfinite(lead.high) else "or more"
-    return f" (95% interval: {signed_percent(lead.low - 1)} {high})"
+    interval = f" (95% interval: {signed_percent(lead.low - 1)} {high})" if lead.confirmed else ""
+    return f"It serves {percent(lead.ratio - 1)} more{per_size(found, lead)} than {name}{interval}, {sure}."
 
 
 def _nearest(found: Choice) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from dayzero.rules.candidate import Candidate, Reason, replicas_for
 from dayzero.rules.check_gates import unmet
 from dayzero.rules.comparison import BRACKET, describe_cells, judge
-from dayzero.rules.goal import Reading
+from dayzero.rules.goal import Load, Reading
 from dayzero.rules.luck import START_LUCK
 from dayzero.rules.soundness import disputed_references
 from dayzero.study.goal import Goal
@@ -45,6 +45,9 @@ class Lead(NamedTuple):
     """The ends are NaN unless it is `confirmed`, and infinite or 0 where no heavier load was missed."""
     confirmed: bool
     more_starts: int | None
+    missed: Load | None
+    """A load of the ladder that the leader kept and the other missed. Their rates then differ by a step of
+    the ladder, which says nothing of how much faster the leader is."""
 
 
 class Choice:
@@ -182,7 +185,9 @@ class Choice:
                 standing = "tied"
             ratio, low, high = (1 / row[end] if row[end] else math.inf for end in ("ratio", "high", "low"))
             more = None if pd.isna(row["more_rounds"]) else int(row["more_rounds"])
-            yield Lead(other, standing, ratio, low, high, confirmed, more)
+            lighter, heavier = other.load.case.load, leader.load.case.load
+            missed = (one for one in other.answer.loads if one.missed and lighter < one.case.load <= heavier)
+            yield Lead(other, standing, ratio, low, high, confirmed, more, next(missed, None))
 
     def _needs_more(self, other: Candidate, leader: Candidate, *, confirmed: bool) -> bool:
         """Whether replicas of another size make a larger fleet, even at the most that one may hold."""

@@ -90,12 +90,10 @@ def judge(pairs: pd.DataFrame, margin: float) -> pd.DataFrame:
     that is ahead in a confirmed and undoubted difference, and is otherwise empty. `regression` says whether
     the candidate is worse by over the margin: yes, no or unknown.
     """
-    pairs = pairs.reset_index(drop=True).rename(
-        columns={"deployment_a": "baseline", "deployment_b": "candidate"}
-    )
     if pairs.empty:
         empty = pd.DataFrame(columns=COLUMNS)
         return empty.astype({"ratio": float, "low": float, "high": float, "confirmed": bool})
+    pairs = pairs.reset_index(drop=True)
     confirmed = (pairs["start_count_a"] > 1) & (pairs["start_count_b"] > 1)
     has_zero = (pairs["has_zero_a"] | pairs["has_zero_b"]).to_numpy()
 
@@ -108,57 +106,59 @@ def judge(pairs: pd.DataFrame, margin: float) -> pd.DataFrame:
     error, degrees_of_freedom = _welch(variances, counts)
     half_width = _critical_t(degrees_of_freedom, ERROR_RATE) * error
 
-    result = pairs[["baseline", "candidate", "case", "metric", "label"]].assign(
+    cells = pairs.rename(columns={"deployment_a": "baseline", "deployment_b": "candidate"}).assign(
         ratio=np.where(has_zero, pairs["median_b"] / pairs["median_a"], np.exp(difference)),
         low=np.exp(difference - half_width - pairs["bracket_a"]),
         high=np.exp(difference + half_width + pairs["bracket_b"]),
         confirmed=confirmed,
+        p_value=_p_value(difference / error, degrees_of_freedom),
+        higher_is_better=pairs["metric"].map(lambda key: bool(metric(key).higher_is_better)),
     )
-    p_values = pd.Series(_p_value(difference / error, degrees_of_freedom))
-    result["verdict"] = _verdicts(result, _is_significant(result, p_values), margin)
-    result["obstacle"] = _obstacles(result, pairs, difference, margin)
-    result.loc[result["obstacle"] != "", "verdict"] = "unresolved"
+    cells["candidate_is_ahead"] = (cells["ratio"] > 1) == cells["higher_is_better"]
+    cells["obstacle"] = _obstacles(cells, difference, margin)
+    cells["verdict"] = np.where(cells["obstacle"] == "", _verdicts(cells, margin), "unresolved")
 
     # Below this p-value a difference passes the correction even if it is the only one among all cells.
-    strictest = ERROR_RATE / len(pairs)
+    strictest = ERROR_RATE / len(cells)
     needed = _units_to_settle(difference, variances, np.minimum(*counts), margin, strictest)
-    more = pd.Series(needed - np.minimum(*counts))
-    is_noisy = (result["verdict"] == "unresolved") & (result["obstacle"] == "")
-    result["more_rounds"] = more.where(is_noisy).astype("Int64")
-    sides = {"better": result["candidate"], "worse": result["baseline"]}
-    result["winner"] = np.select(
-        [confirmed & (result["verdict"] == name) for name in sides], list(sides.values()), ""
-    )
-    result["regression"] = _regressions(result, pairs, margin)
-    result.loc[~confirmed, ["low", "high"]] = np.nan
-    return result[COLUMNS]
+    is_noisy = (cells["verdict"] == "unresolved") & (cells["obstacle"] == "")
+    cells["more_rounds"] = pd.Series(needed - np.minimum(*counts)).where(is_noisy).astype("Int64")
+    wins = [confirmed & (cells["verdict"] == verdict) for verdict in ("better", "worse")]
+    cells["winner"] = np.select(wins, [cells["candidate"], cells["baseline"]], "")
+    cells["regression"] = _regressions(cells, margin)
+    cells.loc[~confirmed, ["low", "high"]] = np.nan
+    return cells[COLUMNS]
 
 
-def _regressions(cells: pd.DataFrame, pairs: pd.DataFrame, margin: float) -> NDArray[np.str_]:
+def _regressions(cells: pd.DataFrame, margin: float) -> NDArray[np.str_]:
     """Say whether the candidate is worse by over the margin.
 
     One start of each side shows that only if the difference is larger than a start's luck can be.
     A median of zero has no interval, and needs none: failures began, or no rate holds any longer.
     """
-    higher_is_better = _higher_is_better(cells)
+    higher_is_better = cells["higher_is_better"]
     is_beyond_luck = np.maximum(cells["ratio"], 1 / cells["ratio"]) > START_LUCK
     is_shown = (cells["verdict"] == "worse") & (cells["confirmed"] | is_beyond_luck)
     is_within = (cells["low"] >= 1 - margin).where(higher_is_better, cells["high"] <= 1 + margin)
-    lower_if_worse = pairs["median_b"].where(higher_is_better, pairs["median_a"])
-    higher_if_worse = pairs["median_a"].where(higher_is_better, pairs["median_b"])
-    is_shown |= (lower_if_worse == 0) & (higher_if_worse > 0) & ~pairs["doubted_a"]
-    is_ruled_out = (is_within | (cells["verdict"] == "better") | (higher_if_worse == 0)) & ~pairs["doubted_b"]
+    lower_if_worse = cells["median_b"].where(higher_is_better, cells["median_a"])
+    higher_if_worse = cells["median_a"].where(higher_is_better, cells["median_b"])
+    is_shown |= (lower_if_worse == 0) & (higher_if_worse > 0) & ~cells["doubted_a"]
+    is_ruled_out = (is_within | (cells["verdict"] == "better") | (higher_if_worse == 0)) & ~cells["doubted_b"]
     return np.select([is_shown, is_ruled_out], ["yes", "no"], "unknown")
 
 
-def _is_significant(cells: pd.DataFrame, p_values: "pd.Series[float]") -> "pd.Series[bool]":
-    """Whether a difference survives the correction: among the cells of its pair, and among all cells.
+def _verdicts(cells: pd.DataFrame, margin: float) -> NDArray[np.str_]:
+    """A difference must survive the correction among the cells of its pair, and among all cells.
 
     The first keeps a pair that really differs from lowering the bar for one that does not. The second
     keeps many equal deployments from yielding a winner by chance.
     """
-    within_pair = p_values.groupby([cells["baseline"], cells["candidate"]]).transform(_highest_accepted)
-    return (p_values <= within_pair) & (p_values <= _highest_accepted(p_values))
+    within_pair = cells.groupby(["baseline", "candidate"])["p_value"].transform(_highest_accepted)
+    significant = cells["p_value"] <= within_pair.clip(upper=_highest_accepted(cells["p_value"]))
+    differs = significant & ((cells["ratio"] - 1).abs() > margin) & ((cells["low"] > 1) | (cells["high"] < 1))
+    same = (cells["low"] >= 1 - margin) & (cells["high"] <= 1 + margin)
+    is_better = differs & cells["candidate_is_ahead"]
+    return np.select([is_better, differs, same], ["better", "worse", "same"], "unresolved")
 
 
 def _highest_accepted(p_values: "pd.Series[float]") -> float:
@@ -168,30 +168,13 @@ def _highest_accepted(p_values: "pd.Series[float]") -> float:
     return float(accepted.max(initial=-1))
 
 
-def _is_ahead(cells: pd.DataFrame) -> "pd.Series[bool]":
-    """Whether the candidate's figure is the better one."""
-    return (cells["ratio"] > 1) == _higher_is_better(cells)
-
-
-def _higher_is_better(cells: pd.DataFrame) -> "pd.Series[bool]":
-    return cells["metric"].map(lambda key: bool(metric(key).higher_is_better))
-
-
-def _verdicts(cells: pd.DataFrame, significant: "pd.Series[bool]", margin: float) -> NDArray[np.str_]:
-    differs = significant & ((cells["ratio"] - 1).abs() > margin) & ((cells["low"] > 1) | (cells["high"] < 1))
-    same = (cells["low"] >= 1 - margin) & (cells["high"] <= 1 + margin)
-    return np.select([differs & _is_ahead(cells), differs, same], ["better", "worse", "same"], "unresolved")
-
-
-def _obstacles(
-    cells: pd.DataFrame, pairs: pd.DataFrame, difference: Floats, margin: float
-) -> NDArray[np.str_]:
+def _obstacles(cells: pd.DataFrame, difference: Floats, margin: float) -> NDArray[np.str_]:
     """Name what more rounds would not resolve. A deployment in doubt can still be shown to be behind."""
-    ahead_is_doubted = pairs["doubted_b"].where(_is_ahead(cells), pairs["doubted_a"])
+    ahead_is_doubted = cells["doubted_b"].where(cells["candidate_is_ahead"], cells["doubted_a"])
     looks_equal = (cells["ratio"] - 1).abs() <= margin
-    doubted = ahead_is_doubted | (looks_equal & (pairs["doubted_a"] | pairs["doubted_b"]))
+    doubted = ahead_is_doubted | (looks_equal & (cells["doubted_a"] | cells["doubted_b"]))
 
-    lowest, highest = np.exp(difference - pairs["bracket_a"]), np.exp(difference + pairs["bracket_b"])
+    lowest, highest = np.exp(difference - cells["bracket_a"]), np.exp(difference + cells["bracket_b"])
     too_wide = (lowest < 1 - margin) | (highest > 1 + margin)
     overlap = (lowest <= 1) & (highest >= 1) & too_wide
     return np.select([doubted, cells["low"].isna(), overlap], [DOUBT, NO_INTERVAL, BRACKET], "")
@@ -222,13 +205,10 @@ def _units_to_settle(
 
 def _welch(variances: Sequence[Floats], counts: Sequence[Floats]) -> tuple[Floats, Floats]:
     """The standard error of a difference of two means, and its degrees of freedom."""
-    first, second = (
-        np.maximum(variance, _MIN_VARIANCE) / count for variance, count in zip(variances, counts, strict=True)
-    )
+    first, second = np.maximum(variances, _MIN_VARIANCE) / counts
     with np.errstate(divide="ignore", invalid="ignore"):  # one value has no variance, and gives NaN
-        degrees_of_freedom = (first + second) ** 2 / (
-            first**2 / (counts[0] - 1) + second**2 / (counts[1] - 1)
-        )
+        spread = first**2 / (counts[0] - 1) + second**2 / (counts[1] - 1)
+        degrees_of_freedom = (first + second) ** 2 / spread
     return np.sqrt(first + second), degrees_of_freedom
 
 

@@ -33,9 +33,8 @@ class Ending(NamedTuple):
         outcome = request.kind, request.error, request.status, request.finish, request.resent
         if not uniform and (request.error or _needs_no_further_check(request)):
             return cls(*outcome, None, None, None, as_expected=not request.error)
-        return cls(
-            *outcome, request.input_tokens, request.output_tokens, request.cached_tokens, request.expected
-        )
+        tokens = request.input_tokens, request.output_tokens, request.cached_tokens
+        return cls(*outcome, *tokens, request.expected)
 
     @property
     def failed(self) -> bool:

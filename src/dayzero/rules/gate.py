@@ -81,9 +81,7 @@ def _request_count(endings: Endings, case: Case) -> Iterator[Note]:
 
 def token_counts(good: Counter[Ending], kinds: Kinds) -> Iterator[Note]:
     """Yield a problem for each way in which the server's token counts are missing or wrong."""
-    counted = among(
-        good, lambda ending: ending.as_expected or None not in (ending.input_tokens, ending.output_tokens)
-    )
+    counted = among(good, lambda one: one.as_expected or None not in (one.input_tokens, one.output_tokens))
     if missing := good.total() - counted.total():
         yield note("no_usage", missing=missing, total=good.total())
     for kind in kinds.values():
@@ -105,9 +103,8 @@ def _lengths(counted: Counter[Ending], kind: Kind) -> Iterator[Note]:
         )
 
     if wrong := [ending for ending in expected if not has_right_input(ending.input_tokens, expected[ending])]:
-        yield miscounted(
-            "wrong_text_length" if kind.form == "text" else "wrong_input_length", wrong, "input_tokens"
-        )
+        code = "wrong_text_length" if kind.form == "text" else "wrong_input_length"
+        yield miscounted(code, wrong, "input_tokens")
     wrong = [ending for ending in expected if not has_right_output(ending.output_tokens, expected[ending])]
     if wrong:
         code = "replies_too_long"

@@ -143,9 +143,8 @@ class Load:
 
     def shows(self, goal: Goal) -> bool:
         """Whether its requests show, at 95% confidence, that the percentile is within the limits."""
-        return self.kept and (
-            self.is_search or not goal.limits or shows_percentile(*self.sample, goal.percentile)
-        )
+        needs_sample = goal.limits and not self.is_search
+        return self.kept and (not needs_sample or shows_percentile(*self.sample, goal.percentile))
 
     @cached_property
     def medians(self) -> dict[str, float]:

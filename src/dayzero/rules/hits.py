@@ -52,9 +52,7 @@ class HitTotals:
 
 def is_below_ideal(metrics: Metrics, ideal_ratio: float) -> bool:
     """Whether a round's hits fall short by more than the pages of a cache explain."""
-    cached_ratio, tokens, requests = (
-        metrics.get(key) for key in ("cached_ratio", "total_input_tokens", "completed")
-    )
+    cached_ratio, tokens, requests = map(metrics.get, ("cached_ratio", "total_input_tokens", "completed"))
     if cached_ratio is None or not tokens or not requests:
         return False
     shortfall = ideal_ratio - cached_ratio

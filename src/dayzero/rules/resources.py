@@ -1,6 +1,5 @@
 """Decides what a round's telemetry must warn of: a throttled GPU, a foreign process, or a gap."""
 
-from collections.abc import Iterator
 from statistics import fmean
 
 from dayzero.metrics.tracks import Track
@@ -17,7 +16,19 @@ _MIN_CLOCK_LOSS = 0.03
 
 
 def judge(tracks: list[Track]) -> list[Note]:
-    return [*_card_caveats(views_by_card(tracks)), *_gap_caveats(tracks)]
+    notes, cards = [], views_by_card(tracks)
+    any_used = any(map(first_used, cards))
+    for views in cards:
+        if view := first_used(views):
+            notes += [_throttling(view), _foreign_processes(view, views)]
+        elif not any_used and (foreign := _foreign_processes(views[0], views)):
+            notes += [foreign, note("on_no_card")]
+    for track in tracks:
+        if gap := track.gap():
+            first = track.samples[0]
+            code = "engine_metrics_gap" if first.source == "engine" else "telemetry_gap"
+            notes.append(note(code, process=first.process, said=gap))
+    return list(filter(None, notes))
 
 
 def _throttling(view: CardView) -> Note | None:
@@ -41,19 +52,6 @@ def _throttling(view: CardView) -> Note | None:
     return note("clock_lost", **found, lowest_mhz=min(clocks), full_mhz=full_clock, loss=loss)
 
 
-def _card_caveats(cards: list[list[CardView]]) -> Iterator[Note]:
-    any_used = any(map(first_used, cards))
-    for views in cards:
-        view = first_used(views)
-        if view:
-            if throttling := _throttling(view):
-                yield throttling
-            if foreign := _foreign_processes(view, views):
-                yield foreign
-        elif not any_used and (foreign := _foreign_processes(views[0], views)):
-            yield from (foreign, note("on_no_card"))
-
-
 def _foreign_processes(view: CardView, views: list[CardView]) -> Note | None:
     """Return a caveat if a process that is not the deployment's used the GPU."""
     # To one process's sampler, the deployment's other processes look foreign.
@@ -73,11 +71,3 @@ def _foreign_processes(view: CardView, views: list[CardView]) -> Note | None:
     if not siblings and len(hidden) > 1 and hidden[-2] > CONTEXT_MIB:
         return note("foreign_memory", card=view.name, mib=hidden[-2])
     return None
-
-
-def _gap_caveats(tracks: list[Track]) -> Iterator[Note]:
-    for track in tracks:
-        if gap := track.gap():
-            first = track.samples[0]
-            code = "engine_metrics_gap" if first.source == "engine" else "telemetry_gap"
-            yield note(code, process=first.process, said=gap)

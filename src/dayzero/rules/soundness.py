@@ -87,10 +87,8 @@ def _less_work(own: Candidate, other: Candidate) -> Reason | None:
             tokens, other_tokens = reply_tokens(ours.medians), reply_tokens(theirs.medians)
             return Reason(less, {"tokens": tokens, "other_tokens": other_tokens, "other": other.name})
         # A ladder drops on every deployment what the smallest context cannot hold.
-        context, other_context = own.plan.context, other.plan.context
-        is_the_smallest = (
-            context and context == ours.case.settings.max_context and context < (other_context or 0)
-        )
+        context = own.plan.context
+        is_the_smallest = context and ours.case.settings.max_context == context < (other.plan.context or 0)
         drops_more = less == "dropped_requests" and not (ours.is_search and theirs.medians.get("dropped"))
         if drops_more or (is_the_smallest and ours.medians.get("dropped")):
             return Reason("dropped_requests", {"other": other.name})
