@@ -1,6 +1,6 @@
 """Turns a study file into a Study, or into one error that names each mistake with its line and its fix."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -69,23 +69,31 @@ def read_with_changes(
             review.changes[:0] = [text for base in lineage for text in pasting.changes.get(base, [])]
             found += _in_deployment(name, list(shell_mistakes(keys)) or review.mistakes) if to_run else []
             deployments[name] = review.keys
-        if to_run:
-            with suppress(ValidationError):  # the study's validation tells that
-                found += _in_deployment(name, case_mistakes(Deployment.model_validate(deployments[name])))
     try:
         study = Study.model_validate(resolved | {"file": path.absolute()})
     except ValidationError as invalid:
         found += explain_all(invalid, found, is_partial=not deployments.keys() >= typed.keys())
+        found += _case_mistakes(_valid_deployments(deployments)) if to_run else []
     else:
         prepare_for_goal(study, deployments)
-        found += goal_mistakes(study) if to_run else []
+        found += [*_case_mistakes(study.deployments.values()), *goal_mistakes(study)] if to_run else []
         if not found:
             return Reading(study, reviews)
     raise DayzeroError(redact(all_messages(replace(source, data=data), move_to_sweeps(found, deployments))))
 
 
+def _case_mistakes(deployments: Iterable[Deployment]) -> Mistakes:
+    return [found for one in deployments for found in _in_deployment(one.name, case_mistakes(one))]
+
+
 def _in_deployment(name: str, mistakes: Iterable[tuple[Place, str]]) -> Mistakes:
     return [(("deployments", name, *place), message) for place, message in mistakes]
+
+
+def _valid_deployments(deployments: dict[str, Keys]) -> Iterator[Deployment]:
+    for keys in deployments.values():
+        with suppress(ValidationError):
+            yield Deployment.model_validate(keys)
 
 
 def read_imported_study(path: Path) -> ImportedStudy | None:
