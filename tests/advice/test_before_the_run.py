@@ -4,9 +4,8 @@ import pytest
 from advice.advice_records import LADDER, Bench, metrics, study_text
 
 from dayzero.cli.plan import plan
-from dayzero.cli.sweeps import work_ahead
-from dayzero.pipeline.estimate import estimate
-from dayzero.pipeline.tasks import screening_now, stored_plans
+from dayzero.pipeline.estimate import estimate, work_ahead
+from dayzero.pipeline.tasks import work_of
 from dayzero.serving.weights_fit import fit_warning
 from dayzero.study.reader import read_study
 
@@ -69,6 +68,6 @@ def test_weights_that_cannot_fit(read, tmp_path, keys, warns):
 
 def test_the_estimate_of_a_sweep_has_its_screening_and_its_finalists(read):
     study = read(study_text("ttft_ms: 500, finalists: 1", top="starts: 3", a="sweep: {--seed: [1, 2]}"))
-    starts, work = work_ahead(study, screening_now(study, stored_plans(study)), study.deployments)
+    starts, work = work_ahead(work_of(study), [], study.deployments)
     assert len(starts) == 3 + 3  # one for each to be screened, and three for the finalist
     assert len(work) == 3 * 3 + 3 * 3  # three loads for each, and three rounds of them for the finalist

@@ -15,9 +15,8 @@ from workbench import Workbench, case, engine, reserved_port, until
 from dayzero.analysis import load
 from dayzero.pipeline.manifest import store_manifest
 from dayzero.pipeline.run import Run
-from dayzero.pipeline.screening_plan import work_of
 from dayzero.pipeline.source import StudySource
-from dayzero.pipeline.tasks import server_starts, tasks_of
+from dayzero.pipeline.tasks import server_starts, tasks_of, work_of
 from dayzero.pipeline.why_again import changes_of, why_again
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.publishing.audits.records import audit_records
@@ -54,7 +53,7 @@ class Edited:
 
     def counted(self):
         """What a run would store before it measures anything: the accepted rounds, by deployment."""
-        run = Run(StudySource.from_file(self._save(), {}), {}, is_forced=lambda output: False)
+        run = Run(StudySource.from_file(self._save(), {}), {}, forces=lambda output: False)
         run._to_measure = {task.output for task in run.wanted if task.needs_server}
         restorable = run._keep_earlier_results()
         store_manifest(run.study, run.source.text, [])

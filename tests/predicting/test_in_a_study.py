@@ -1,5 +1,7 @@
 """What a run and `plan` take from the step model of a study file's rounds."""
 
+from pathlib import Path
+
 import pytest
 from advice.advice_records import Bench, study_text
 from predicting.served_records import SERVER, closed_loop
@@ -9,7 +11,7 @@ from dayzero.metrics.requests import Requests
 from dayzero.metrics.round import round_metrics
 from dayzero.pipeline import measuring
 from dayzero.pipeline.estimate import estimate
-from dayzero.pipeline.run_context import RunContext
+from dayzero.pipeline.run_context import Job, RunContext
 from dayzero.records.timings import Header
 from dayzero.study.reader import read_study
 
@@ -48,8 +50,7 @@ def test_a_run_begins_each_search_at_the_predicted_rate(measure, monkeypatch, se
     monkeypatch.setattr(measuring, "_measure", lambda *arguments: guesses.append(arguments[-1]))
     context = RunContext.model_construct(study=study, run="run", owner=None, restore={}, plan=[])
     monkeypatch.setattr(measuring, "_round_claim", lambda *_: None)
-    monkeypatch.setattr(measuring.time_left, "place_in_run", lambda *_: "")
-    measuring.run_round(context, study.deployments["a"], search, 1, print)
+    measuring.run_round(Job(context, "a", Path("log")), search, "1")
     most = served_metrics((512, 128), 32, 320)["request_throughput"]
     assert guesses[0].requests and 0.6 * most < guesses[0].rate < most
 

@@ -105,3 +105,18 @@ def test_each_candidate_is_screened_in_an_allocation(workbench):
     assert [decision["status"] for decision in decisions(bench)] == ["finalist", "dropped", "finalist"]
     assert sorted(starts(bench).values()) == [1, 2, 2]
     assert len(bench.rounds()) == 2
+
+
+def test_an_edited_data_set_has_the_candidates_screened_again(workbench):
+    chats = {"dataset": "chats.jsonl", "output_tokens": 4, "requests": {1: 2}}
+    bench = sweep(workbench, [{"delay": 0}], cases={"one": chats})
+    digests = set()
+    for word in "Two", "Three":
+        (bench.folder / "chats.jsonl").write_text(f'{{"prompt": "One?"}}\n{{"prompt": "{word}?"}}\n')
+        bench.run("screening")
+        (digest,) = {
+            json.loads(file.read_text())["pins"]["dataset"]
+            for file in bench.results.glob("*/one-c1/screening.json")
+        }
+        digests.add(digest)
+    assert len(digests) == 2

@@ -8,7 +8,7 @@ from analysis.synthetic_records import Recorder, check
 from dayzero.errors import DayzeroError
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.manifest import planned_deployment, store_manifest
-from dayzero.pipeline.screening_plan import work_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.publishing.audits.records import audit_screening
 from dayzero.records.starts import INTERRUPTED

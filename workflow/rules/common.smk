@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dayzero.errors import DayzeroError
 from dayzero.files import bundled, require_outside_site
-from dayzero.pipeline import preparing, reporting
+from dayzero.pipeline import preparing
 from dayzero.pipeline.run import STATE, Run
 from dayzero.pipeline.source import StudySource
 
@@ -58,9 +58,9 @@ FINALISTS = MARKERS / "_finalists"
 LOGS = STATE / "logs" / RUN.study.study
 ROUND = str(RUN.results.folder / "{deployment}/{case}/round{round}.json")
 CHECKS = str(RUN.results.folder / "{deployment}/_checks/{group}.json")
-TABLES = reporting.table_files(RUN.study)
-NOTEBOOKS = reporting.notebook_files(RUN.study)
-REPORT_FILES = reporting.report_files(RUN.study)
+TABLES = RUN.report.tables
+NOTEBOOKS = RUN.report.notebooks
+REPORT_FILES = RUN.report.pages
 
 # Priorities, above that of any round. They put every deployment's download, and then every probe, before
 # the first round. Inputs could do the same, but one deployment's failure would then stop all the others.
@@ -69,7 +69,7 @@ PROBE_PRIORITY = 2_000_000
 SCREEN_PRIORITY = 1_500_000
 GATE_PRIORITY = 1_000_000
 
-# With exec, the job is Snakemake's own child and dies with it.
+# With exec, the job is Snakemake's own child and dies with it. pipeline/job.py explains the words that follow.
 JOB = shlex.join(["exec", sys.executable, "-P", "-m", "dayzero.pipeline.job", str(RUN.context_file)])
 
 

@@ -14,7 +14,7 @@ checkpoint finalists:
     message:
         "Choosing the finalists"
     shell:
-        "{params.job} {log:q} finalists"
+        "{params.job} {log:q} screening:name_finalists screening"
 
 
 rule screening:

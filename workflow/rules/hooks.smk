@@ -33,7 +33,7 @@ def is_worth_showing(record):
 
 def show_answer(folder):
     with chdir(folder):  # Snakemake has left its --directory by now
-        if answer := reporting.current_answer(RUN.study, RUN.source.text, RUN.source.overrides):
+        if answer := RUN.report.current_answer():
             print(f"\n{answer}")
 
 
@@ -92,19 +92,19 @@ def job_after_failure():
     """Choose the job that reports a failed run, or None. Snakemake itself runs no job after a failure."""
     pending = pending_outputs()
     if str(TABLES[0]) in pending:
-        return "report-failed-run"
+        return "reporting:report_failed_run report"
     # If only the author's text or notebook failed, the rest can still be written.
     authors = RUN.study.report.notebook_names
     ours_ran = all(file.exists() for file in NOTEBOOKS if file.stem not in authors)
-    return "report-the-rest" if ours_ran and str(REPORT_FILES[0]) in pending else None
+    return "reporting:write_site report rest" if ours_ran and str(REPORT_FILES[0]) in pending else None
 
 
 def end_failed_run():
     with suppress(KeyboardInterrupt):
         try:
-            if not RUN.stop_signal and (verb := job_after_failure()):
+            if not RUN.stop_signal and (words := job_after_failure()):
                 LOGS.mkdir(parents=True, exist_ok=True)
-                subprocess.run(f"{JOB} {LOGS}/report.log {verb}", shell=True)
+                subprocess.run(f"{JOB} {LOGS}/report.log {words}", shell=True)
         finally:
             RUN.end()
     if RUN.stop_signal:

@@ -16,7 +16,7 @@ rule server:
     message:
         "Starting {wildcards.deployment} for turn {wildcards.turn}"
     shell:
-        "{params.job} {log:q} server {wildcards.deployment:q} {wildcards.turn}"
+        "{params.job} {log:q} measuring:start_turn {wildcards.deployment:q} {wildcards.turn}"
 
 
 rule round:
@@ -33,7 +33,7 @@ rule round:
     message:
         "Measuring {output}"
     shell:
-        "{params.job} {log:q} round {wildcards.deployment:q} {wildcards.case:q} {wildcards.round}"
+        "{params.job} {log:q} measuring:run_round {wildcards.deployment:q} {wildcards.case:q} {wildcards.round}"
 
 
 rule checks:
@@ -50,7 +50,7 @@ rule checks:
     message:
         "Checking {output}"
     shell:
-        "{params.job} {log:q} checks {wildcards.deployment:q} {wildcards.group:q}"
+        "{params.job} {log:q} measuring:run_checks {wildcards.deployment:q} {wildcards.group:q}"
 
 
 rule gate:
@@ -67,7 +67,7 @@ rule gate:
     message:
         "Checking the gates of {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} gate {wildcards.deployment:q}"
+        "{params.job} {log:q} measuring:require_gates {wildcards.deployment:q}"
 
 
 rule telemetry:
@@ -88,7 +88,7 @@ rule telemetry:
     message:
         "Closing turn {wildcards.turn} of {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} telemetry {wildcards.deployment:q} {wildcards.turn}"
+        "{params.job} {log:q} measuring:close_turn {wildcards.deployment:q} {wildcards.turn}"
 
 
 rule measure:

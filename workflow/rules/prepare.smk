@@ -14,7 +14,7 @@ rule weights:
     message:
         "Fetching and verifying the weights of {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} weights {wildcards.deployment:q}"
+        "{params.job} {log:q} preparing:prepare {wildcards.deployment:q} weights"
 
 
 rule image:
@@ -30,7 +30,7 @@ rule image:
     message:
         "Pinning and pulling the image of {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} image {wildcards.deployment:q}"
+        "{params.job} {log:q} preparing:prepare {wildcards.deployment:q} image"
 
 
 rule environment:
@@ -46,7 +46,7 @@ rule environment:
     message:
         "Pinning and installing the environment of {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} environment {wildcards.deployment:q}"
+        "{params.job} {log:q} preparing:prepare {wildcards.deployment:q} environment"
 
 
 rule download:

@@ -14,7 +14,7 @@ rule probe:
     message:
         "Probing {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} probe {wildcards.deployment:q}"
+        "{params.job} {log:q} preparing:probe {wildcards.deployment:q}"
 
 
 rule probes:

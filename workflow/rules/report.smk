@@ -16,14 +16,14 @@ rule tables:
     message:
         "Writing {output}"
     shell:
-        "{params.job} {log:q} tables"
+        "{params.job} {log:q} reporting:write_tables report"
 
 
 rule notebook:
     input:
         TABLES,
     output:
-        reporting.executed_folder(RUN.study) / "{notebook}.ipynb",
+        RUN.report.executed / "{notebook}.ipynb",
     log:
         LOGS / "_notebooks/{notebook}.log",
     wildcard_constraints:
@@ -33,7 +33,7 @@ rule notebook:
     message:
         "Executing {wildcards.notebook}.ipynb"
     shell:
-        "{params.job} {log:q} notebook {wildcards.notebook:q}"
+        "{params.job} {log:q} reporting:run_notebook report {wildcards.notebook:q}"
 
 
 rule report:
@@ -49,4 +49,4 @@ rule report:
     message:
         "Writing {output}"
     shell:
-        "{params.job} {log:q} report"
+        "{params.job} {log:q} reporting:write_site report whole"

@@ -17,4 +17,4 @@ rule screen:
     message:
         "Screening {wildcards.deployment}"
     shell:
-        "{params.job} {log:q} screen {wildcards.deployment:q}"
+        "{params.job} {log:q} screening:screen {wildcards.deployment:q}"

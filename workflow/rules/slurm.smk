@@ -38,7 +38,7 @@ rule allocation:
         mpi=resource_of("mpi"),
         tasks=resource_of("tasks"),
         tasks_per_gpu=resource_of("tasks_per_gpu"),
-        runtime=lambda wildcards: slurm.minutes(RUN.study.deployments[wildcards.deployment]),
+        runtime=resource_of("runtime"),
         mem_mb=0,  # not the executor's default, but all of the node's
         cpus_per_task=-1,
     params:

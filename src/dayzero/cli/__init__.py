@@ -1,7 +1,7 @@
 """The `dayzero` command. Only the module of the command that is asked for is imported."""
 
-import importlib
 import sys
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
@@ -58,12 +58,8 @@ def main() -> None:
     app.callback()(_options)
     requested = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
     for name, (place, summary) in COMMANDS.items():
-        module, function = place.split(":")
-        if name == requested:
-            command = getattr(importlib.import_module(f"dayzero.cli.{module}"), function)
-        else:
-            command = _only_listed
-        settings = _PASS_OPTIONS_ON if module == "runs" else None
+        command = resolve_name(f"dayzero.cli.{place}") if name == requested else _only_listed
+        settings = _PASS_OPTIONS_ON if place.startswith("runs:") else None
         app.command(name, short_help=summary, context_settings=settings)(command)
     try:
         app(prog_name="dayzero")

@@ -9,14 +9,13 @@ from typing import Annotated
 
 import typer
 
-from dayzero.cli import sweeps
 from dayzero.cli.plan_workloads import Sent, preview_cases
 from dayzero.errors import DayzeroError, suggest
-from dayzero.pipeline.estimate import estimate
-from dayzero.pipeline.screening_plan import work_of
-from dayzero.pipeline.tasks import server_starts
+from dayzero.pipeline.estimate import estimate, work_ahead
+from dayzero.pipeline.tasks import server_starts, work_of
 from dayzero.pipeline.why_again import why_again
 from dayzero.redaction import redact
+from dayzero.rules.screening import UNSCREENED
 from dayzero.serving.preview import preview, sources
 from dayzero.serving.weights_fit import fit_warning
 from dayzero.study.cases import Case, Kind
@@ -83,8 +82,7 @@ def _server(reading: Reading, deployment: Deployment, *, full: bool) -> Iterator
         processes = deployment.processes or {"command": next(iter(deployment.launches.values()))}
         for name, process in processes.items():
             yield f"{name}: {_call_of(process.command, whole=bool(reading.reviews[deployment.name].changes))}"
-    yield from (f"changed: {text}" for text in dict.fromkeys(reading.reviews[deployment.name].changes))
-    yield from _cautions(reading, deployment)
+    yield from _remarks(reading, deployment)
     if deployment.stated_context:
         yield f"context: {deployment.stated_context:,} tokens"
     if groups := deployment.check_groups():
@@ -100,9 +98,10 @@ def _call_of(command: str, *, whole: bool) -> str:
     return text if whole else textwrap.shorten(text, _CALL_WIDTH, placeholder=" …")
 
 
-def _cautions(reading: Reading, deployment: Deployment) -> list[str]:
-    notes = [f"note: {text}" for text in dict.fromkeys(reading.reviews[deployment.name].remarks)]
-    return [*notes, *filter(None, [fit_warning(reading.study, deployment)])]
+def _remarks(reading: Reading, deployment: Deployment) -> list[str]:
+    review = reading.reviews[deployment.name]
+    lines = [*(f"changed: {text}" for text in review.changes), *(f"note: {text}" for text in review.remarks)]
+    return [*dict.fromkeys(lines), *filter(None, [fit_warning(reading.study, deployment)])]
 
 
 def _candidates(reading: Reading, recipe: Deployment) -> Iterator[str]:
@@ -115,17 +114,13 @@ def _candidates(reading: Reading, recipe: Deployment) -> Iterator[str]:
         values = (one.swept[key] for one in (recipe, *candidates))
         texts = (value if isinstance(value, str) else json.dumps(value) for value in values)
         yield f"  {key}: {', '.join(dict.fromkeys(texts))}"
-    said = [
-        (text, one.name)
-        for one in (recipe, *candidates)
-        for text in (
-            *(f"changed: {text}" for text in reading.reviews[one.name].changes),
-            *_cautions(reading, one),
-        )
-    ]
-    for text, pairs in grouped(said, lambda pair: pair[0]).items():
-        if pairs[0][1] != recipe.name:
-            yield f"  in {listing((name for _, name in pairs), 1)}, {text}"
+    holds_for: dict[str, list[str]] = {}
+    for one in recipe, *candidates:
+        for text in _remarks(reading, one):
+            holds_for.setdefault(text, []).append(one.name)
+    for text, names in holds_for.items():
+        if recipe.name not in names:
+            yield f"  in {listing(names, 1)}, {text}"
 
 
 def _cases(study: Study, deployment: Deployment, sent: dict[str, Sent], *, full: bool) -> Iterator[str]:
@@ -133,9 +128,9 @@ def _cases(study: Study, deployment: Deployment, sent: dict[str, Sent], *, full:
     groups = grouped(
         deployment.matrix, lambda case: case.name if full or case.trace else (case.family, _shape(case))
     )
-    labels = [_label(cases) for cases in groups.values()]
-    width = max(map(len, labels), default=0)
-    for label, cases in zip(labels, groups.values(), strict=True):
+    labelled = {_label(cases): cases for cases in groups.values()}
+    width = max(map(len, labelled), default=0)
+    for label, cases in labelled.items():
         first = cases[0]
         sizes = sorted(sent[case.name].requests for case in cases)
         least = f"{sizes[0]:,} to " if sizes[0] < sizes[-1] else ""
@@ -177,23 +172,26 @@ def _totals(study: Study, sent: dict[str, dict[str, Sent]]) -> Iterator[str]:
     yield "== in all =="
     yield count(len(starts), "server start") + (f": {listing(starts)}" if starts else "")
     kinds = {(name, case.name): case.kind for name in sent for case in study.deployments[name].matrix}
-    rounds = grouped(
-        (task for task in tasks if task.round), lambda task: kinds[task.deployment, task.subject]
-    )
+    by_kind = grouped(tasks, lambda task: kinds[task.deployment, task.subject] if task.round else "checks")
     for kind, label in _KINDS.items():
-        if sizes := [sent[task.deployment][task.subject].requests for task in rounds.get(kind, [])]:
+        if sizes := [sent[task.deployment][task.subject].requests for task in by_kind.get(kind, [])]:
             yield f"{label}: {count(len(sizes), 'round')}, {_requests(kind, sum(sizes))}"
-    if checks := sum(not task.round for task in tasks):
-        yield f"checks: {count(checks, 'group')}"
+    if checks := by_kind.get("checks"):
+        yield f"checks: {count(len(checks), 'group')}"
     if len(pending) < len(tasks):
         yield f"{len(tasks) - len(pending):,} of these {len(tasks):,} rounds and groups are done already"
     yield from why_again(work, tasks)
-    if study.goal:
-        yield from sweeps.plan_lines(work.screening, study.goal, sent)
+    if goal := study.goal:  # the totals do not count what its screening adds
+        undecided = [one for one in work.screening.with_status("pending") if one.deployment in sent]
+        if unscreened := [one.deployment for one in undecided if one.reason in UNSCREENED]:
+            steps = f"its gates and single rounds of {goal.case}"
+            yield f"screening: one more start, with {steps}, for each of {listing(unscreened, 2)}"
+        if candidates := sum(bool(work.plans[one.deployment].recipe) for one in undecided):
+            yield f"finalists: up to {min(goal.finalists, candidates)} more, measured like their recipe"
     yield "Warm-ups and the requests of checks are not counted."
-    further_starts, further_work = sweeps.work_ahead(study, work.screening, sent)
-    if rest := [*further_work, *((task.deployment, task.subject) for task in pending)]:
-        yield f"time: {estimate(study, starts + further_starts, rest)}"
+    starts, items = work_ahead(work, pending, sent)
+    if items:
+        yield f"time: {estimate(study, starts, items)}"
 
 
 def _shape(case: Case) -> str:

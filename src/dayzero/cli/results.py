@@ -9,8 +9,10 @@ import typer
 from dayzero.errors import DayzeroError
 from dayzero.files import require_outside_site
 from dayzero.importers.names import study_results
+from dayzero.pipeline.manifest import planned_deployment
 from dayzero.records.layout import ResultsDir
-from dayzero.records.manifest import Manifest, PlannedDeployment
+from dayzero.records.manifest import PlannedDeployment
+from dayzero.report.export.author_files import store_author_files
 from dayzero.study.reader import read_imported_study, read_study
 from dayzero.study.report import ImportedStudy
 from dayzero.study.schema import Study
@@ -65,32 +67,22 @@ def stored_results(name: str) -> ResultsDir:
 
 def _update_presentation(study: Study | ImportedStudy, results: ResultsDir) -> None:
     """Store the title, margin, goal, prices and author's files. What was planned stays as it was last run."""
-    from dayzero.report.export.author_files import store_author_files  # keeps `dayzero --help` quick
-
     manifest = results.manifest()
-    presentation: dict[str, object] = {"title": study.title or manifest.title}
+    update: dict[str, object] = {"title": study.title or manifest.title}
     if isinstance(study, Study):
-        presentation = _presentation(study, manifest)
-    updated = manifest.model_copy(update={**presentation, "report": store_author_files(study, results)})
+        planned = [planned_deployment(study, deployment) for deployment in study.deployments.values()]
+        if not manifest.imported and _keys(planned) != _keys(manifest.deployments):
+            typer.echo(
+                f"{study.file.name} asks for other measurements than its last run, which this report shows; "
+                "use `dayzero run` to make them",
+                err=True,
+            )
+        prices = {plan.name: {"price": plan.price} for plan in planned}
+        priced = [plan.model_copy(update=prices.get(plan.name)) for plan in manifest.deployments]
+        update = {"title": study.title, "margin": study.margin, "goal": study.goal, "deployments": priced}
+    updated = manifest.model_copy(update=update | {"report": store_author_files(study, results)})
     if updated != manifest:
         updated.write(results.manifest_file)
-
-
-def _presentation(study: Study, manifest: Manifest) -> dict[str, object]:
-    from dayzero.pipeline.manifest import planned_deployment  # keeps `dayzero --help` quick
-
-    planned = [planned_deployment(study, deployment) for deployment in study.deployments.values()]
-    if not manifest.imported and _keys(planned) != _keys(manifest.deployments):
-        typer.echo(
-            f"{study.file.name} asks for other measurements than its last run, which this report shows; "
-            "use `dayzero run` to make them",
-            err=True,
-        )
-    prices = {plan.name: plan.price for plan in planned}
-    priced = [
-        plan.model_copy(update={"price": prices.get(plan.name, plan.price)}) for plan in manifest.deployments
-    ]
-    return {"title": study.title, "margin": study.margin, "goal": study.goal, "deployments": priced}
 
 
 def _keys(plans: list[PlannedDeployment]) -> dict[str, object]:

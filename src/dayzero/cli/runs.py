@@ -8,7 +8,7 @@ import typer
 from dayzero.errors import DayzeroError
 from dayzero.files import bundled, require_outside_site
 from dayzero.pipeline.launching import run_snakemake
-from dayzero.pipeline.screening_plan import work_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.study.reader import read_study
 
 

@@ -60,14 +60,14 @@ class Slots:
         ]
 
     def checks(self, group: str) -> Slot[ChecksRecord]:
-        path = self.results.folder / self.plan.name / "_checks" / f"{group}.json"
+        path = self.results.deployment_dir(self.plan.name) / "_checks" / f"{group}.json"
         return Slot(
             path, ChecksRecord, self.plan.checks[group], self.plan.pins, frozenset(self.changed_starts)
         )
 
     def _of_case(self, case: PlannedCase, file: str) -> Slot[RoundRecord]:
         return Slot(
-            self.results.folder / self.plan.name / case.name / file,
+            self.results.deployment_dir(self.plan.name) / case.name / file,
             RoundRecord,
             case.key,
             self.plan.pins | case.pins,

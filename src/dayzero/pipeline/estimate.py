@@ -1,7 +1,7 @@
 """Estimates how long a study will take, from the rounds and starts that are on record."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +10,7 @@ from statistics import median, mode
 from dayzero.judging.slots import Slots
 from dayzero.load.workloads.amounts import warmups_of
 from dayzero.pipeline.manifest import planned_case
+from dayzero.pipeline.tasks import Task, Work, server_starts
 from dayzero.prediction.evidence import is_modelled, model_of
 from dayzero.prediction.model import NoPrediction, StepModel
 from dayzero.prediction.round_time import round_seconds
@@ -17,6 +18,7 @@ from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
 from dayzero.rules.durations import START, Took, most_alike, with_leads
 from dayzero.rules.likeness import Load
+from dayzero.rules.screening import UNSCREENED
 from dayzero.study.schema import Study
 from dayzero.wording import listing, rough_duration
 
@@ -87,6 +89,27 @@ class _Recorded:
         return None
 
 
+def work_ahead(work: Work, tasks: list[Task], shown: Collection[str]) -> tuple[list[str], list[Item]]:
+    """The starts and the items of these tasks, and then those that the screening adds for `shown`.
+
+    Every ladder is taken as climbed, and every place of a finalist as filled.
+    """
+    starts, items = server_starts(work.study, tasks), [(task.deployment, task.subject) for task in tasks]
+    places = work.study.goal.finalists if work.study.goal else 0
+    for decision in work.screening.with_status("pending"):
+        name, evidence = decision.deployment, work.screening.evidence[decision.deployment]
+        if name in shown and decision.reason in UNSCREENED:
+            starts.append(name)
+            items += [(name, step.case.name) for step in evidence.steps if not step.reading]
+            if not evidence.is_recipe:  # a recipe's gates are among the tasks that are due
+                items += [(name, gate) for gate in evidence.gates_to_run]
+        if name in shown and places and not evidence.is_recipe:
+            places -= 1
+            starts += [name] * work.study.deployments[name].starts
+            items += [(name, case.name) for case in work.plans[name].cases for _ in range(case.rounds)]
+    return starts, items
+
+
 def estimate(study: Study, starts: Sequence[str], work: Sequence[Item], *, predicts: bool = True) -> Estimate:
     """`starts` names the deployment of each start. Each item takes the median of the most alike on record."""
     recorded, result = _on_record(study), Estimate()
@@ -95,9 +118,7 @@ def estimate(study: Study, starts: Sequence[str], work: Sequence[Item], *, predi
         stated = next((case for case in deployment.matrix if case.name == subject), None)
         case = planned_case(deployment, stated) if stated else None
         same_model = recorded[_model_of(deployment.settings())]
-        ended = [
-            one.took(subject, seconds) for one in same_model for seconds in one.seconds_of(subject, case)
-        ]
+        ended = [one.took(subject, took_s) for one in same_model for took_s in one.seconds_of(subject, case)]
         alike = most_alike(ended, own_name, subject, deployment.engine)
         if case and predicts and not alike:
             alike = _predicted(case, same_model, own_name, deployment.engine)
@@ -145,9 +166,7 @@ def _model_of(settings: Mapping[str, object]) -> object:
 
 def _on_record(study: Study) -> dict[object, list[_Recorded]]:
     """For each of the study's models, the deployments in results/ that served it."""
-    found: dict[object, list[_Recorded]] = {
-        _model_of(one.settings()): [] for one in study.deployments.values()
-    }
+    found = {_model_of(one.settings()): list[_Recorded]() for one in study.deployments.values()}
     for file in sorted(ResultsDir.of(study.study).folder.parent.glob("*/manifest.json")):
         manifest = Manifest.read_if_whole(file)
         for plan in manifest.deployments if manifest and not manifest.imported else []:

@@ -42,16 +42,13 @@ def planned_case(
 def _earlier_keys(deployment: Deployment, case: Case, server: str, history: History) -> dict[str, Validity]:
     """Find the keys that this measurement may have had under other limits of the gate, SLO or context."""
     cases, limits = [case], [deployment.validity]
-    for stated in history.slos.get(case.name, []):
-        earlier = Slo.model_validate(stated)
-        if (
-            case.slo
-            and earlier != case.slo
-            and earlier.stated(exclude=LIMITS) == case.slo.stated(exclude=LIMITS)
-        ):
+    for earlier in map(Slo.model_validate, history.slos.get(case.name, [])):
+        is_same_search = case.slo and earlier.stated(exclude=LIMITS) == case.slo.stated(exclude=LIMITS)
+        if is_same_search and earlier != case.slo:
             cases.append(case.model_copy(update={"slo": earlier}))
     if case.traits.drops_long_requests:
-        contexts = dict.fromkeys([case.max_context, *history.contexts_of(case.name)])
+        had = (keys.get("max_context") for keys in history.keys.values() if keys["name"] == case.name)
+        contexts = dict.fromkeys([case.max_context, *had])
         cases = [one.model_copy(update={"max_context": context}) for one, context in product(cases, contexts)]
     for stated in history.validities:
         with suppress(ValidationError):  # written by a later version of dayzero
@@ -62,27 +59,29 @@ def _earlier_keys(deployment: Deployment, case: Case, server: str, history: Hist
     return {case_key(variant, its_case, server): variant.validity for variant, its_case in variants}
 
 
-def planned_deployment(study: Study, deployment: Deployment, *, stored_as: str = "") -> PlannedDeployment:
-    """Build a deployment's full plan, with its pins and the variables and files observed on this machine.
+def planned_deployment(
+    study: Study,
+    deployment: Deployment,
+    results: ResultsDir | None = None,
+    cases: list[Case] | None = None,
+    observed: dict[str, str] | None = None,
+) -> PlannedDeployment:
+    """Build a deployment's plan with its pins: by default for all its cases, as this machine observes it."""
+    results = results or ResultsDir.of(study.study)
+    cases = deployment.matrix if cases is None else cases
+    plan = stated_deployment(deployment, cases, history_of(results, deployment.name))
+    observed = _observed(results, deployment, plan.server_key) if observed is None else observed
+    has_files = any(case.dataset or case.trace for case in cases)  # a large study's manifest is slow to read
+    pinned = with_case_pins(study, cases, plan.cases, results.last_plan(plan.name) if has_files else None)
+    return plan.model_copy(update={"pins": pins(study, deployment), "observed": observed, "cases": pinned})
 
-    `stored_as` is the name that its results still have, if it was renamed. The plan then has that name.
-    """
-    results = ResultsDir.of(study.study)
-    name = stored_as or deployment.name
-    history = history_of(results, name)
-    stated = stated_deployment(deployment, history=history)
-    observed = _observed(results, deployment, name, stated.server_key)
-    pinned = with_case_pins(study, deployment.matrix, stated.cases, results.last_plan(name))
-    update = {"name": name, "pins": pins(study, deployment), "observed": observed, "cases": pinned}
-    return stated.model_copy(update=update)
 
-
-def _observed(results: ResultsDir, deployment: Deployment, name: str, server: str) -> dict[str, str]:
+def _observed(results: ResultsDir, deployment: Deployment, server: str) -> dict[str, str]:
     """Fingerprint the variables and config files that a deployment reads.
 
     One that is absent on this machine keeps its last value, until a server has started without it.
     """
-    earlier, starts = results.last_plan(name), results.starts(name)
+    earlier, starts = results.last_plan(deployment.name), results.starts(deployment.name)
     last = earlier.observed if earlier and earlier.server_key == server else {}
     latest_start = next((start.observed for start in reversed(starts) if start.ready_at), {})
     inherited = {fact: value for fact, value in last.items() if latest_start.get(fact) != UNSET}
@@ -90,14 +89,14 @@ def _observed(results: ResultsDir, deployment: Deployment, name: str, server: st
 
 
 def stated_deployment(
-    deployment: Deployment, *, cases: bool = True, history: History | None = None
+    deployment: Deployment, cases: list[Case] | None = None, history: History | None = None
 ) -> PlannedDeployment:
     """Build a plan from the study's text alone, without pins.
 
     An audit calls this on a stranger's study, so it must not open any file that the study names.
     """
     server = history.key_of(deployment) if history else server_key(deployment)
-    matrix = deployment.matrix if cases else []
+    matrix = deployment.matrix if cases is None else cases
     return PlannedDeployment(
         name=deployment.name,
         engine=deployment.engine,
@@ -130,9 +129,7 @@ def store_manifest(study: Study, text: str, overrides: list[str]) -> None:
     write_atomic(results.study_file, redact(text, secrets))
     if study.lock_file.exists():
         write_atomic(results.lock_file, study.lock_file.read_bytes())
-    command = _command(study.file)
-    if overrides:
-        command += ["--config", *overrides]
+    command = [*_command(study.file), *(["--config", *overrides] if overrides else [])]
     Manifest(
         study=study.study,
         title=study.title,

@@ -2,14 +2,12 @@
 
 from dayzero.errors import DayzeroError
 from dayzero.pipeline.progress_lines import tally
-from dayzero.pipeline.run_context import RunContext
-from dayzero.progress import Say
+from dayzero.pipeline.run_context import Job
 from dayzero.provenance.lock import environment_of, images_of
 from dayzero.records.starts import StartRecord
 from dayzero.serving import lease
 from dayzero.serving.protocol import Request
 from dayzero.study.deployments import Deployment
-from dayzero.study.schema import Study
 
 
 def has_work(deployment: Deployment, step: str) -> bool:
@@ -21,9 +19,10 @@ def has_work(deployment: Deployment, step: str) -> bool:
     return bool(environment_of(deployment) or deployment.waive or deployment.check_groups())
 
 
-def _perform(study: Study, deployment: Deployment, step: str, say: Say) -> None:
+def _perform(job: Job, step: str) -> None:
     from dayzero.serving.preparation import prepare_engine, prepare_weights
 
+    study, deployment, say = job.study, job.deployment, job.say
     if step == "weights":
         if deployment.all_models:
             say("fetching and verifying the weights")
@@ -44,38 +43,36 @@ def _perform(study: Study, deployment: Deployment, step: str, say: Say) -> None:
             prepare_groups(study, deployment, say)
 
 
-def prepare(context: RunContext, deployment: Deployment, step: str, say: Say) -> None:
+def prepare(job: Job, step: str) -> None:
     try:
-        _perform(context.study, deployment, step, say)
+        _perform(job, step)
     except (DayzeroError, OSError) as error:
-        record = StartRecord.begin(context.run, context.results.server_key(deployment))
-        _store_failure(context, deployment, record.model_copy(update={"error": str(error)}))
+        record = StartRecord.begin(job.context.run, job.results.server_key(job.deployment))
+        _store_failure(job, record.model_copy(update={"error": str(error)}))
         raise
 
 
-def probe(context: RunContext, deployment: Deployment, say: Say) -> None:
+def probe(job: Job) -> None:
     """Probe a deployment through the supervisor, which holds the host lock, and store what was found."""
-    record = StartRecord.begin(context.run, context.results.server_key(deployment))
-    if not deployment.url:
+    record = StartRecord.begin(job.context.run, job.results.server_key(job.deployment))
+    if not job.deployment.url:
         try:
-            reply = lease.ask(Request(verb="probe", claim=context.claim(deployment.name)), say)
-            record = reply.probed or record
+            record = lease.ask(Request(verb="probe", claim=job.claim()), job.say).probed or record
         except (DayzeroError, OSError) as error:
             record = record.model_copy(update={"error": str(error)})
-    record.masked(deployment.secrets()).write(context.results.probes_file(deployment.name))
+    record.masked(job.secrets).write(job.results.probes_file(job.label))
     if record.error:
-        _store_failure(context, deployment, record)
+        _store_failure(job, record)
         raise DayzeroError(record.error)
     for result in record.probes:
         if result.status == "warn" or result.waived:
-            say(f"probe {result.name}: {'waived' if result.waived else 'warning'}: {result.summary}")
+            job.say(f"probe {result.name}: {'waived' if result.waived else 'warning'}: {result.summary}")
     for caveat in record.caveats:
-        say(caveat.text)
+        job.say(caveat.text)
     if record.probes:
-        say(f"probes: {tally(result.status for result in record.probes)}")
+        job.say(f"probes: {tally(result.status for result in record.probes)}")
 
 
-def _store_failure(context: RunContext, deployment: Deployment, record: StartRecord) -> None:
+def _store_failure(job: Job, record: StartRecord) -> None:
     """Store the record as a failed start, so that the report can say why the deployment has no results."""
-    folder = context.results.start_dir(deployment.name, record.id)
-    record.masked(deployment.secrets()).write(folder / "start.json")
+    record.masked(job.secrets).write(job.results.start_dir(job.label, record.id) / "start.json")

@@ -11,6 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,13 @@ import psutil
 
 from dayzero.errors import DayzeroError
 from dayzero.files import require_replaceable, try_lock, write_atomic
-from dayzero.pipeline import reporting
 from dayzero.pipeline.earlier import move_renamed
 from dayzero.pipeline.manifest import store_manifest
-from dayzero.pipeline.references import awaited_references, is_awaited
+from dayzero.pipeline.report_files import ReportFiles
 from dayzero.pipeline.run_context import RunContext, thread_variables
 from dayzero.pipeline.running_servers import ask_running_servers
-from dayzero.pipeline.screening_plan import restore_screening, work_of
 from dayzero.pipeline.source import StudySource
-from dayzero.pipeline.tasks import Task
+from dayzero.pipeline.tasks import Task, awaited_scorings, restore_screening, work_of
 from dayzero.pipeline.why_again import why_again
 from dayzero.processes import Identity
 from dayzero.records.layout import ResultsDir
@@ -53,33 +52,34 @@ def lock_folder() -> None:
         raise DayzeroError("another run is under way in this folder; wait for it to end, or stop it")
 
 
+@dataclass
 class Run:
     """Answers the workflow's questions about tasks, and does the work before and after the jobs.
 
     Two keys of `config` are read here. `only` narrows the run to some tasks (see `tasks.select`). `redo` does
-    the same, and also accepts no earlier attempt for them. `is_forced` says whether Snakemake is to make an
+    the same, and also accepts no earlier attempt for them. `forces` says whether Snakemake is to make an
     output again.
     """
 
+    source: StudySource
+    config: Mapping[str, Any]
+    forces: Callable[[str], bool]
     starts_servers = True
 
-    def __init__(
-        self, source: StudySource, config: Mapping[str, Any], is_forced: Callable[[str], bool]
-    ) -> None:
-        self.source = source
+    def __post_init__(self) -> None:
         self.study = self.source.study
+        self.report = ReportFiles(self.study, self.source.text, self.source.overrides)
         self.results = ResultsDir.of(self.study.study)
         self.id = os.urandom(6).hex()
         self.markers = STATE / "runs" / self.id
         self.context_file = private_file(f".{self.id}.context")
         self.stop_signal = 0
-        self._redo = "redo" in config
-        self._is_forced = is_forced
+        self._redo = "redo" in self.config
         self._observed: dict[str, dict[str, str]] = {}
         self._to_measure: set[str] = set()
         """The outputs of Snakemake's jobs that need a server. Known once the run begins."""
 
-        self._pattern = str(config.get("redo") or config.get("only") or "*")
+        self._pattern = str(self.config.get("redo") or self.config.get("only") or "*")
         named = fnmatch.filter(self.study.deployments, self._pattern.strip("/").partition("/")[0])
         self._answers = ask_running_servers(self.study, named)
         self._work = work_of(self.study, self._pattern, self._answers, redo=self._redo)
@@ -111,7 +111,7 @@ class Run:
 
     @property
     def is_forced(self) -> bool:
-        return self._redo or any(map(self._is_forced, self.tasks))
+        return self._redo or any(map(self.forces, self.tasks))
 
     def place_in_screening(self, deployment: str) -> int:
         return list(self.to_screen).index(deployment) if deployment in self.to_screen else 0
@@ -144,7 +144,7 @@ class Run:
 
     def _is_served(self, task: Task) -> bool:
         """Whether the task's job, if it gets one, uses a server."""
-        is_redone = (self._redo or task.state == "done") and self._is_forced(task.output)
+        is_redone = (self._redo or task.state == "done") and self.forces(task.output)
         return self.starts_servers and (task.needs_server or is_redone)
 
     def _find_wanted_turns(self) -> _Turns:
@@ -189,15 +189,13 @@ class Run:
 
     def table_inputs(self) -> list[str]:
         """List the tables' inputs. Snakemake alone would not notice a deleted round or an edited study."""
-        all_done = all(task.state == "done" for task in self.wanted)
-        if all_done and reporting.tables_are_current(self.study, self.source.text, self.source.overrides):
-            return self.measurements()
-        return [*self.measurements(), TRIGGER]
+        is_current = all(task.state == "done" for task in self.wanted) and self.report.tables_are_current()
+        return self.measurements() if is_current else [*self.measurements(), TRIGGER]
 
     def site_inputs(self) -> list[str]:
         """List the pages' inputs. Snakemake alone would take the report that a failed build left for new."""
-        inputs = [str(file) for file in reporting.notebook_files(self.study)]
-        return inputs if reporting.report_is_whole(self.study) else [*inputs, TRIGGER]
+        inputs = [str(file) for file in self.report.notebooks]
+        return inputs if self.report.report_is_whole() else [*inputs, TRIGGER]
 
     def renew_trigger(self) -> None:
         write_atomic(Path(TRIGGER), self.id)
@@ -210,8 +208,8 @@ class Run:
 
     def reference_inputs(self, deployment: str) -> list[str]:
         """The scoring that its gates wait for. Under Slurm, that has an allocation of its own."""
-        awaited = {} if ALLOCATION in os.environ else awaited_references(self.study, deployment)
-        return [path for path, task in self.tasks.items() if is_awaited(task, awaited)]
+        awaited = {} if ALLOCATION in os.environ else awaited_scorings(self.study, deployment)
+        return [path for path, task in self.tasks.items() if task.name in awaited]
 
     def begin(self, pending: Collection[str]) -> None:
         """Lock the folder, check that the run can start, and write the jobs' inputs. A dry run skips this.
@@ -226,7 +224,7 @@ class Run:
         if earlier and earlier.imported:
             raise DayzeroError(f"{self.results.folder} holds imported results; give this study another name")
         unfinished = [task.slot.path for task in self.wanted if task.state != "done"]
-        derived = [*reporting.table_files(self.study), *reporting.report_files(self.study)]
+        derived = [*self.report.tables, *self.report.pages]
         for output in [*unfinished, *map(Path, self.tasks.keys() & pending), *derived]:
             require_replaceable(output)  # before Snakemake deletes or copies it
         for name in self.unfinished_deployments():

@@ -1,18 +1,21 @@
 """What a run hands to its jobs, so that editing the study file changes nothing in a run under way."""
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from dayzero.judging.slots import Slots
-from dayzero.pipeline.manifest import stated_deployment
+from dayzero.pipeline.manifest import planned_deployment
 from dayzero.pipeline.time_left import Planned
 from dayzero.processes import Identity
-from dayzero.provenance.lock import pins
 from dayzero.records.layout import ResultsDir
+from dayzero.redaction import mask_values
 from dayzero.serving.protocol import Claim
+from dayzero.study.cases import Case
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
@@ -55,17 +58,34 @@ class RunContext(BaseModel):
     markers: Path
     """This run's own folder."""
 
+
+class Job:
+    """One job of a run. `label` begins its lines: the name of its deployment, or else of its stage."""
+
+    def __init__(self, context: RunContext, label: str, log: Path) -> None:
+        self.context, self.label, self._log = context, label, log
+        self.study, self.results = context.study, ResultsDir.of(context.study.study)
+        self.secrets = self.deployment.secrets() if label in self.study.deployments else set()
+
     @property
-    def results(self) -> ResultsDir:
-        return ResultsDir.of(self.study.study)
+    def deployment(self) -> Deployment:
+        return self.study.deployments[self.label]
 
-    def slots(self, deployment: Deployment, *, cases: bool = False) -> Slots:
-        """Cases are left out of the plan by default, to keep the jobs of large studies fast."""
-        history = self.results.history(deployment.name)
-        plan = stated_deployment(deployment, cases=cases, history=history)
-        facts = {"pins": pins(self.study, deployment), "observed": self.observed.get(deployment.name, {})}
-        return Slots(self.results, plan.model_copy(update=facts))
+    def say(self, text: str) -> None:
+        message = mask_values(text, self.secrets).removeprefix(f"{self.label}: ")
+        line = f"[{self.label}] {message}\n"
+        sys.stderr.write(line)
+        with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
+            file.write(line)
 
-    def claim(self, deployment: str, **fields: Any) -> Claim:
-        fields |= {"study": self.study, "run": self.run, "owner": self.owner}
-        return Claim(deployment=deployment, observed=self.observed.get(deployment, {}), **fields)
+    def slots(self, cases: list[Case], name: str = "") -> Slots:
+        """Plan its deployment, or that of this name. Only these cases, to keep a large study's jobs fast."""
+        deployment = self.study.deployments[name or self.label]
+        observed = self.context.observed.get(deployment.name, {})
+        return Slots(self.results, planned_deployment(self.study, deployment, self.results, cases, observed))
+
+    def claim(self, name: str = "", **fields: Any) -> Claim:
+        """Ask for its deployment's server, or for that of this name."""
+        name, context = name or self.label, self.context
+        fields |= {"study": self.study, "run": context.run, "owner": context.owner}
+        return Claim(deployment=name, observed=context.observed.get(name, {}), **fields)

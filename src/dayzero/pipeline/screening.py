@@ -7,25 +7,24 @@ from dayzero.findings.screening_reasons import why
 from dayzero.judging.screening import screening_of
 from dayzero.judging.screening_evidence import MAX_FAILURES
 from dayzero.pipeline import measuring
-from dayzero.pipeline.run_context import RunContext
-from dayzero.progress import Say
+from dayzero.pipeline.run_context import Job
 from dayzero.records.manifest import PlannedDeployment
 from dayzero.rules.screening import Decision
-from dayzero.study.deployments import Deployment
 
 _FAILURES = ("failed_start", "failed_gate", "failed_round")
 
 
-def screen(context: RunContext, deployment: Deployment, say: Say) -> None:
+def screen(job: Job) -> None:
     """Run its gates and climb its ladder, for as long as the records ask for more.
 
     A fault of the candidate is a finding, and this job then succeeds. Each result is stored as it comes,
     so a killed job loses only the one under way.
     """
-    plans = _plans(context)
+    deployment, to_screen, say = job.deployment, job.context.to_screen, job.say
+    plans = _plans(job)
 
     def decide() -> Decision:
-        return screening_of(context.results, context.study.goal, plans).decisions[deployment.name]
+        return screening_of(job.results, job.study.goal, plans).decisions[deployment.name]
 
     performed: list[str] = []
 
@@ -34,16 +33,16 @@ def screen(context: RunContext, deployment: Deployment, say: Say) -> None:
         performed.append(subject)
         try:
             if subject in deployment.check_groups():
-                measuring.run_checks(context, deployment, subject, say)
+                measuring.run_checks(job, subject)
             else:
-                measuring.run_screening_round(context, deployment, subject, say)
+                measuring.run_screening_round(job, subject)
         except DayzeroError as error:
             say(f"failed: {error}")
             return str(error).partition("\n")[0]
         return ""
 
-    say(f"screening, {list(context.to_screen).index(deployment.name) + 1} of {len(context.to_screen)}")
-    for subject in context.to_screen[deployment.name]:
+    say(f"screening, {list(to_screen).index(deployment.name) + 1} of {len(to_screen)}")
+    for subject in to_screen[deployment.name]:
         if subject not in deployment.check_groups() and decide().reason == "failed_gate":
             break
         if error := perform(subject):
@@ -62,11 +61,11 @@ def screen(context: RunContext, deployment: Deployment, say: Say) -> None:
     say(summary(decision))
 
 
-def name_finalists(context: RunContext, say: Say) -> None:
-    screening = screening_of(context.results, context.study.goal, _plans(context))
-    screening.store(context.results)
+def name_finalists(job: Job) -> None:
+    screening = screening_of(job.results, job.study.goal, _plans(job))
+    screening.store(job.results)
     for name, decision in screening.decisions.items():
-        say(f"{name}: {summary(decision)}")
+        job.say(f"{name}: {summary(decision)}")
 
 
 def summary(decision: Decision) -> str:
@@ -75,5 +74,5 @@ def summary(decision: Decision) -> str:
     return f"{decision.status}, because {why(decision)}{rate}"
 
 
-def _plans(context: RunContext) -> list[PlannedDeployment]:
-    return [context.slots(deployment, cases=True).plan for deployment in context.study.deployments.values()]
+def _plans(job: Job) -> list[PlannedDeployment]:
+    return [job.slots(deployment.matrix, name).plan for name, deployment in job.study.deployments.items()]

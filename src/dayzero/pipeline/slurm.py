@@ -12,17 +12,16 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
 from dayzero.files import bundled, flock, write_atomic
 from dayzero.pipeline.run import ALLOCATIONS_LOCK, STATE, TRIGGER, Run
 from dayzero.pipeline.run_context import THREAD_VARIABLES, thread_variables
-from dayzero.pipeline.source import StudySource
 from dayzero.serving.preparation import NO_PULL
 from dayzero.serving.protocol import ALLOCATION
 from dayzero.serving.reaper import ProcessSpec, Reaper
@@ -39,32 +38,20 @@ class Order(BaseModel):
     threads: dict[str, str]
 
 
+@dataclass
 class SlurmRun(Run):
-    """The run that submits the allocations.
+    """The run that submits the allocations."""
 
-    `typed` is --config as it was typed. `target` is what each allocation makes: `measure` or `probes`.
-    """
-
+    typed: Sequence[str]
+    """--config, as it was typed."""
+    target: str
+    """What each allocation makes: `measure` or `probes`."""
     starts_servers = False  # only the runs inside its allocations do
     _reaper: Reaper | None = None
 
-    def __init__(
-        self,
-        source: StudySource,
-        config: Mapping[str, Any],
-        is_forced: Callable[[str], bool],
-        typed: Sequence[str],
-        target: str = "measure",
-    ) -> None:
-        self._target = target
-        self._config_arguments = [word for word in typed if not word.startswith(("only=", "redo="))]
-        super().__init__(source, config, is_forced)
-
     @property
     def _needing_allocation(self) -> list[str]:
-        needed = (
-            task.deployment for task in self.wanted if task.needs_server or self._is_forced(task.output)
-        )
+        needed = (task.deployment for task in self.wanted if task.needs_server or self.forces(task.output))
         return list(dict.fromkeys(needed))
 
     def measurements(self) -> list[str]:
@@ -80,9 +67,8 @@ class SlurmRun(Run):
     def awaited_allocations(self, deployment: str) -> list[str]:
         """List the allocation of each reference that its gates wait for, if that is not scored yet."""
         scorings = (self.tasks[path] for path in self.reference_inputs(deployment))
-        return [
-            marker for task in scorings if task.needs_server for marker in self.allocation(task.deployment)
-        ]
+        unscored = (task.deployment for task in scorings if task.needs_server)
+        return [marker for name in unscored for marker in self.allocation(name)]
 
     def screen_inputs(self, deployment: str) -> list[str]:
         """Make each screening job wait for the one before, because a candidate is judged by earlier ones."""
@@ -96,7 +82,7 @@ class SlurmRun(Run):
             if task.deployment not in allocated and task.state == "restorable":
                 task.slot.restore()
         for name in allocated:
-            write_atomic(self.markers / name / "order.json", self._order(name, self._target))
+            write_atomic(self.markers / name / "order.json", self._order(name, self.target))
         for name in self.to_screen:
             write_atomic(self.markers / name / "screen.json", self._order(name, "screening"))
 
@@ -104,11 +90,8 @@ class SlurmRun(Run):
         super().begin(pending)
         os.environ.update(_WHOLE_NODE | os.environ | {NO_PULL: "1"})
         # However this run ends, its jobs end too. The executor puts their wildcards in their comments.
-        cancel = [
-            "sh",
-            "-c",
-            f"squeue --me -h -o '%i %k' | grep {self.id} | cut -d' ' -f1 | xargs -r scancel",
-        ]
+        script = f"squeue --me -h -o '%i %k' | grep {self.id} | cut -d' ' -f1 | xargs -r scancel"
+        cancel = ["sh", "-c", script]
         idle = ProcessSpec(["sleep", "infinity"], dict(os.environ), os.devnull, grace=1, cleanup=cancel)
         self._reaper = Reaper(idle)
 
@@ -127,13 +110,13 @@ class SlurmRun(Run):
     def _order(self, deployment: str, target: str) -> str:
         pattern = "/".join([deployment, *self._pattern.strip("/").split("/")[1:]])
         own = (task for task in self.wanted if task.deployment == deployment)
-        forced = [task.output for task in own if self._is_forced(task.output)]
+        forced = [task.output for task in own if self.forces(task.output)]
         # For a candidate that is screened again, `redo` applies to the screening only, not to its rounds.
         redo = self._redo and (target == "screening" or deployment not in self.to_screen)
         selection = f"redo={pattern}" if redo else f"only={pattern}"
         arguments = [target, "--executor", "local", "--snakefile", str(bundled("Snakefile"))]
-        arguments += ["--configfile", str(self.study.file)]
-        arguments += ["--config", *self._config_arguments, selection]
+        overrides = (word for word in self.typed if not word.startswith(("only=", "redo=")))
+        arguments += ["--configfile", str(self.study.file), "--config", *overrides, selection]
         if forced:
             arguments += ["--forcerun", *forced]
         return Order(arguments=arguments, threads=thread_variables()).model_dump_json()
@@ -163,6 +146,7 @@ def resource(deployment: Deployment, name: str) -> int | str | None:
     # Not `gpu`, which is a total for all nodes, and would stand beside a `gres` of the user's.
     resources: dict[str, int | str | None] = {
         "nodes": deployment.nodes,
+        "runtime": math.ceil(deployment.timeouts.deadline / 60),
         "gres": f"gpu:{count}" if count else None,
     }
     if deployment.nodes > 1:
@@ -172,10 +156,6 @@ def resource(deployment: Deployment, name: str) -> int | str | None:
             "tasks_per_gpu": 0,  # or the executor would ask for `tasks` tasks for each GPU
         }
     return resources.get(name)
-
-
-def minutes(deployment: Deployment) -> int:
-    return math.ceil(deployment.timeouts.deadline / 60)
 
 
 def main() -> None:

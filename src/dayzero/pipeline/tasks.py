@@ -1,4 +1,4 @@
-"""Every round and group of checks of a study, in the order in which they run."""
+"""What a study has left to do: its rounds and checks in the order of running, and whom to screen."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -6,16 +6,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dayzero.errors import DayzeroError
-from dayzero.judging.comparing_groups import with_references_named
+from dayzero.findings.screening_reasons import why
+from dayzero.judging.comparing_groups import COMPARING_GROUPS
 from dayzero.judging.screening import Screening, screening_of
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.earlier import renamed_deployments
 from dayzero.pipeline.manifest import planned_deployment
-from dayzero.pipeline.references import references_first, scorings_first
 from dayzero.pipeline.time_left import Planned
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import PlannedDeployment
 from dayzero.records.slots import Slot, State, starts_of
+from dayzero.rules.goal import goal_cases
+from dayzero.rules.screening import UNSCREENED, Decision
 from dayzero.rules.turns import deal, rounds_that_fit
 from dayzero.serving.sharing import first_sharers
 from dayzero.study.deployments import Deployment
@@ -23,6 +25,8 @@ from dayzero.study.schema import Study
 
 Observed = Mapping[str, Mapping[str, str]]
 """For each deployment, the facts that its running server reports."""
+SCREENING = "screening"
+"""In DEPLOYMENT/CASE/ROUND, it names the screening round."""
 
 
 @dataclass(frozen=True)
@@ -67,75 +71,177 @@ class Task:
         return not self.round and self.subject in gates
 
 
-def tasks_of(study: Study) -> list[Task]:
-    """List the tasks that are due. In a sweep with a goal, only the recipe and the finalists have any."""
-    plans = stored_plans(study)
-    screening = screening_now(study, plans)
-    return [task for task in all_tasks(study, plans) if task.is_due(screening)]
+@dataclass(frozen=True)
+class Work:
+    """What a study asks for, as the records stand."""
+
+    study: Study
+    results: ResultsDir
+    """Finds the results of a renamed deployment where they still are."""
+    plans: dict[str, PlannedDeployment]
+    tasks: list[Task]
+    """Every task, including those that the screening makes unnecessary."""
+    screening: Screening
+    wanted: list[Task]
+    """The tasks that match the pattern and belong to a deployment that is measured in full."""
+    to_screen: dict[str, list[str]]
+    """The deployments that get a screening job, in order, each with the gates and cases that it must run."""
 
 
-def stored_plans(study: Study, answers: Observed | None = None) -> dict[str, PlannedDeployment]:
-    """Plan each deployment, keyed by its name in the study.
+def work_of(study: Study, pattern: str = "*", answers: Observed | None = None, *, redo: bool = False) -> Work:
+    """Find the tasks and the screening jobs that a pattern asks for.
 
-    The plan of a renamed deployment has the name that its results still have.
+    With `redo`, a candidate that the pattern names exactly is screened again, unless it is a finalist.
     """
-    renamed = renamed_deployments(study)
-    plans = {}
-    for name, deployment in study.deployments.items():
-        plans[name] = planned_deployment(study, deployment, stored_as=renamed.get(name, ""))
-        plans[name].observed.update((answers or {}).get(name, {}))
-    return plans
+    results = ResultsDir.of(study.study, renamed_deployments(study))
+    plans = {name: planned_deployment(study, own, results) for name, own in study.deployments.items()}
+    for name, facts in (answers or {}).items():
+        plans[name].observed.update(facts)
+    awaited = {name: awaited_scorings(study, name) for name in plans}
+    references = {reference for scorings in awaited.values() for reference in scorings.values()}
+    names = sorted(plans, key=lambda name: name not in references)  # first those that gates wait for
+    tasks = _scorings_first(_in_turns(study, {name: Slots(results, plans[name]) for name in names}), awaited)
+    screening = screening_of(results, study.goal, list(plans.values()))
+    parts = pattern.strip("/").split("/")
+    screening_only = parts[2:3] == [SCREENING]
+    named = select(tasks, "/".join(parts[:2]) if screening_only else pattern)
+    wanted = [task for task in named if task.is_due(screening) and not screening_only]
+    to_screen: dict[str, list[str]] = {}
+    for name in dict.fromkeys(task.deployment for task in named if task.deployment in screening.decisions):
+        decision = screening.decisions[name]
+        if redo and (screening_only or (name == parts[0] and not screening.is_due(name))):
+            subjects = {task.subject for task in named if task.deployment == name}
+            to_screen[name] = [
+                subject for subject in _screened_so_far(screening, name) if subject in subjects
+            ]
+        elif not redo and _is_tried_again(results, decision):
+            to_screen[name] = [decision.next_subject]
+        elif not redo and decision.reason in (*UNSCREENED, "budget", "no_reference"):
+            to_screen[name] = []
+    for name in list(to_screen):
+        for reference in awaited[name].values():
+            if reference in screening.decisions and screening.decisions[reference].reason == "unscreened":
+                to_screen.setdefault(reference, [])
+    if redo and not wanted and not any(to_screen.values()):
+        raise DayzeroError(_nothing_to_redo(pattern, screening.decisions.get(named[0].deployment)))
+    # A candidate that was skipped gets a job only while the screening of others may still bring it back.
+    is_open = any(
+        subjects or screening.decisions[name].status == "pending" for name, subjects in to_screen.items()
+    )
+    # First the references that gates wait for, and then the recipes. The others are judged against these.
+    order = sorted(plans, key=lambda name: (name not in references, bool(plans[name].recipe)))
+    jobs = {name: to_screen[name] for name in order if name in to_screen and is_open}
+    return Work(study, results, plans, tasks, screening, wanted, jobs)
 
 
-def screening_now(study: Study, plans: Mapping[str, PlannedDeployment]) -> Screening:
-    """Work out the screening from the stored results, with each deployment under its name in the study."""
-    stored_names = {name: plan.name for name, plan in plans.items()}
-    stored_only = [with_references_named(plan, stored_names) for plan in plans.values()]
-    found = screening_of(ResultsDir.of(study.study), study.goal, stored_only)
-    stored = {name: plan.name for name, plan in plans.items() if plan.name in found.decisions}
-    return Screening(
-        {name: replace(found.decisions[old], deployment=name) for name, old in stored.items()},
-        {name: replace(found.evidence[old], name=name) for name, old in stored.items()},
+def _screened_so_far(screening: Screening, name: str) -> list[str]:
+    """List a candidate's gates, the cases that it was measured or failed on, and its next case."""
+    evidence, decision = screening.evidence[name], screening.decisions[name]
+    steps = [step.case.name for step in evidence.steps if step.reading or step.failure]
+    first_step = evidence.steps[0].case.name
+    subjects = [*evidence.gates_done, *evidence.gates_to_run, first_step, *steps, decision.next_case]
+    return list(dict.fromkeys(filter(None, subjects)))
+
+
+def _is_tried_again(results: ResultsDir, decision: Decision) -> bool:
+    """Whether to screen a deployment again after a failed start.
+
+    A recipe is tried again, because it must be measured. So is a candidate whose engine was never launched:
+    that attempt cost no loading time, and the cause may have been another program on the GPUs.
+    """
+    if decision.status == "pending" or not decision.next_subject:
+        return False
+    starts = [start for start in results.starts(decision.deployment) if not start.was_interrupted]
+    return decision.reason == "recipe" or not starts[-1].launched_at
+
+
+def _nothing_to_redo(pattern: str, decision: Decision | None) -> str:
+    if not decision:
+        return f"{pattern}: only a sweep with a goal has screening rounds"
+    state = "its ladder ended below that load" if decision.status == "finalist" else why(decision)
+    return (
+        f"{pattern}: the screening of {decision.deployment} spared this, because {state}; "
+        f"`dayzero rerun STUDY {decision.deployment} '*' {SCREENING}` screens it again"
     )
 
 
-def all_tasks(study: Study, plans: Mapping[str, PlannedDeployment]) -> list[Task]:
-    """List every task in the order of running. Nothing is written.
+def restore_screening(work: Work) -> None:
+    """Accept the earlier attempts that the screening counts. They have no job of their own to do that."""
+    goal, results = work.study.goal, ResultsDir.of(work.study.study)  # by now, renamed folders have moved
+    slots = [task.slot for task in work.tasks if task.is_gate_of(work.screening)]
+    for plan in work.plans.values():
+        if goal and plan.swept:
+            slots += map(Slots(results, plan).screening, goal_cases(goal, plan.cases))
+    for slot in slots:
+        slot.restore()
 
-    The order is turn by turn, with the deployments alternating: A B, B A, A B. So a slow drift of the host
-    favours no deployment. With one start each, they simply run one after the other.
+
+def tasks_of(study: Study) -> list[Task]:
+    """List the tasks that are due. In a sweep with a goal, only the recipe and the finalists have any."""
+    return work_of(study).wanted
+
+
+def awaited_scorings(study: Study, deployment: str) -> dict[str, str]:
+    """The tasks of other deployments that this one's gates need: by the name of each, its deployment."""
+    return {
+        f"{reference}/{group.name}": reference
+        for group in COMPARING_GROUPS.values()
+        if group.needs_reference(study.deployments[deployment].gates)
+        and (reference := group.references(study)[deployment]) != deployment
+    }
+
+
+def _in_turns(study: Study, slots: Mapping[str, Slots]) -> list[Task]:
+    """List every task turn by turn, with the deployments alternating: A B, B A, A B.
+
+    So a slow drift of the host favours no deployment. With one start each, they run one after the other.
     """
-    sharers, names = first_sharers(study), references_first(study)
+    sharers, names = first_sharers(study), list(slots)
     by_deployment = []
     for name in sorted(names, key=lambda name: names.index(sharers[name])):
-        own = _tasks_of_deployment(ResultsDir.of(study.study), study.deployments[name], plans[name])
-        by_deployment.append([task if task.deployment == name else _renamed(task, name) for task in own])
+        own = _tasks_of_deployment(slots[name], study.deployments[name])
+        by_deployment.append(list(map(_moved, own)) if name in slots[name].results.renamed else own)
     tasks = []
     for turn in range(1, max(deployment.starts for deployment in study.deployments.values()) + 1):
         in_order = by_deployment if turn % 2 == 1 else by_deployment[::-1]
         tasks += [task for own in in_order for task in own if task.turn == turn]
-    return scorings_first(study, tasks)
+    return tasks
 
 
-def _tasks_of_deployment(
-    results: ResultsDir, deployment: Deployment, planned: PlannedDeployment
-) -> list[Task]:
+def _scorings_first(tasks: list[Task], awaited: Mapping[str, Mapping[str, str]]) -> list[Task]:
+    """Move each reference's scoring ahead of the first task that waits for it.
+
+    It joins a start of the reference that comes earlier anyway, if there is one.
+    """
+    for scoring in [task for task in tasks if task.subject in COMPARING_GROUPS and task.needs_server]:
+        after_own_task = None  # the position and the turn just after the reference's latest task
+        for index, task in enumerate(tasks[: tasks.index(scoring)]):
+            if task.needs_server and task.deployment == scoring.deployment:
+                after_own_task = index + 1, task.turn
+            elif task.needs_server and scoring.name in awaited[task.deployment]:
+                position, turn = after_own_task or (index, task.turn)
+                tasks.remove(scoring)
+                tasks.insert(position, replace(scoring, turn=turn))
+                break
+    return tasks
+
+
+def _tasks_of_deployment(slots: Slots, deployment: Deployment) -> list[Task]:
     """List a deployment's tasks: its gates, then the matrix, then the other checks, which may crash a server.
 
     Each round covers all cases before the next begins, so that a slow period of the host shows as spread
     and does not bias one case.
     """
-    slots = Slots(results, planned)
     rounds = sorted(_rounds(slots, deployment), key=lambda task: task.round or 0)
     # Checks join a turn that starts the server anyway.
     busy_turns = [task.turn for task in rounds if task.needs_server] or [1]
     gates, others = [], []
-    for group in planned.checks:
+    for group in slots.plan.checks:
         slot = slots.checks(group)
         if group in deployment.gate_groups():
-            gates.append(Task(planned.name, group, None, slot, slot.state(), min(busy_turns)))
+            gates.append(Task(deployment.name, group, None, slot, slot.state(), min(busy_turns)))
         else:
-            others.append(Task(planned.name, group, None, slot, slot.state(), max(busy_turns)))
+            others.append(Task(deployment.name, group, None, slot, slot.state(), max(busy_turns)))
     return [*gates, *rounds, *others]
 
 
@@ -152,13 +258,13 @@ def _rounds(slots: Slots, deployment: Deployment) -> Iterator[Task]:
             yield Task(slots.plan.name, case.name, number, slot, state, turns[number], had_other_limits)
 
 
-def _renamed(task: Task, name: str) -> Task:
+def _moved(task: Task) -> Task:
     """The task as it will be once its deployment's folder has the new name."""
     path = task.slot.path
-    slot = replace(task.slot, path=path.parents[2] / name / path.parent.name / path.name)
+    slot = replace(task.slot, path=path.parents[2] / task.deployment / path.parent.name / path.name)
     if task.needs_server:
-        return replace(task, deployment=name, slot=slot, state="stale" if path.exists() else "pending")
-    return replace(task, deployment=name, slot=slot, state="restorable", carried_over=True)
+        return replace(task, slot=slot, state="stale" if path.exists() else "pending")
+    return replace(task, slot=slot, state="restorable", carried_over=True)
 
 
 def server_starts(study: Study, tasks: list[Task]) -> list[str]:

@@ -4,12 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from dayzero.rules.durations import START, Took, usual_seconds
+from dayzero.wording import rough_duration
+
+_TIMINGS = "timings.jsonl"
 
 
 class Planned(NamedTuple):
@@ -28,16 +31,21 @@ class Planned(NamedTuple):
         return self.shares_with or self.deployment, self.turn
 
 
-def append_timing(file: Path, took: Took) -> None:
-    with suppress(OSError), file.open("a", encoding="utf-8") as lines:  # an estimate must not fail a round
+def append_timing(markers: Path, took: Took) -> None:
+    """Add to the timings in a run's folder. An estimate must not fail a round, so no error is raised."""
+    with suppress(OSError), (markers / _TIMINGS).open("a", encoding="utf-8") as lines:
         lines.write(json.dumps(took) + "\n")
 
 
-def read_timings(file: Path) -> list[Took]:
-    try:
-        return [Took(*json.loads(line)) for line in file.read_bytes().splitlines()]
-    except (FileNotFoundError, ValueError):  # a full disk cuts a line
-        return []
+def time_left_suffix(markers: Path, plan: Sequence[Planned], output: str) -> str:
+    """End a progress line with the time left. Deployments that did not pass their probes are skipped."""
+    ready = {probe.parent.name for probe in markers.glob("*/probe")}
+    from_here = dropwhile(lambda task: task.output != output, plan)
+    with suppress(FileNotFoundError, ValueError):  # a full disk cuts a line
+        timings = [Took(*json.loads(line)) for line in (markers / _TIMINGS).read_bytes().splitlines()]
+        if seconds := seconds_left([task for task in from_here if task.deployment in ready], timings):
+            return f"; about {rough_duration(seconds)} left"
+    return ""
 
 
 def seconds_left(remaining: Sequence[Planned], timings: Sequence[Took]) -> float | None:

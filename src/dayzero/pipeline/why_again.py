@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dayzero.judging.slots import Slots
-from dayzero.pipeline.screening_plan import Work
-from dayzero.pipeline.tasks import Task
+from dayzero.pipeline.tasks import Task, Work
 from dayzero.records.base import Attempt
 from dayzero.records.history import behind_key
-from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest, PlannedDeployment
 from dayzero.wording import grouped
 
@@ -18,7 +16,7 @@ def why_again(work: Work, tasks: list[Task]) -> Iterator[str]:
     for (deployment, changes), subjects in changes_of(work, tasks).items():
         reason = f"because this has changed: {', '.join(changes)}"
         yield f"{deployment}: {', '.join(subjects)} will be measured again, {reason}"
-    folder, keys = ResultsDir.of(work.study.study).folder, _case_keys(work.plans.values())
+    folder, keys = work.results.folder, _case_keys(work.plans.values())
     # A study without results may have been renamed.
     for file in [] if folder.exists() else sorted(folder.parent.glob("*/manifest.json")):
         manifest = Manifest.read_if_whole(file)
@@ -28,12 +26,9 @@ def why_again(work: Work, tasks: list[Task]) -> Iterator[str]:
 
 def changes_of(work: Work, tasks: list[Task]) -> dict[tuple[str, tuple[str, ...]], list[str]]:
     """The cases and checks that are measured again, by their deployment and what has changed."""
-    found = {}
-    for name, due in grouped(
-        (task for task in tasks if task.needs_server), lambda task: task.deployment
-    ).items():
-        stored = _Stored(ResultsDir.of(work.study.study), work.plans[name], work.study.deployments[name].seed)
-        for changes, alike in grouped(due, stored.changes).items():
+    found, unfinished = {}, (task for task in tasks if task.needs_server)
+    for name, due in grouped(unfinished, lambda task: task.deployment).items():
+        for changes, alike in grouped(due, _Stored(work, name).changes).items():
             if changes:
                 found[name, changes] = list(dict.fromkeys(task.label for task in alike))
     return found
@@ -42,16 +37,16 @@ def changes_of(work: Work, tasks: list[Task]) -> dict[tuple[str, tuple[str, ...]
 class _Stored:
     """A deployment's stored results, beside its present plan."""
 
-    def __init__(self, results: ResultsDir, plan: PlannedDeployment, seed: int) -> None:
-        self.results, self.plan = results, plan
-        self.history, self.slots = results.history(plan.name), Slots(results, plan)
-        self.behind_keys = {case.name: behind_key(plan, case, seed) for case in plan.cases}
+    def __init__(self, work: Work, name: str) -> None:
+        self.results, self.plan, seed = work.results, work.plans[name], work.study.deployments[name].seed
+        self.history, self.slots = self.results.history(name), Slots(self.results, self.plan)
+        self.folder = self.results.deployment_dir(name)
+        self.behind_keys = {case.name: behind_key(self.plan, case, seed) for case in self.plan.cases}
 
     def changes(self, task: Task) -> tuple[str, ...]:
         if task.state == "pending" and task.round:
             return self._new_name(task)
-        folder = self.results.folder / self.plan.name / task.slot.path.parent.name
-        copy = task.slot.kind.read_if_whole(folder / task.slot.path.name)
+        copy = task.slot.kind.read_if_whole(self.folder / task.slot.path.parent.name / task.slot.path.name)
         if task.state != "stale" or not copy:
             return ()
         if task.slot.is_current(copy):
@@ -87,7 +82,7 @@ class _Stored:
         for earlier in self.history.keys.values():
             name = str(earlier["name"])
             is_gone = name not in self.behind_keys and earlier["server"] == self.plan.server_key
-            copy = self.results.folder / self.plan.name / name / task.slot.path.name
+            copy = self.folder / name / task.slot.path.name
             if is_gone and copy.exists() and not self._of_case(earlier, task):
                 return (f"its name (it was {name}), from which its prompts are drawn",)
         return ()

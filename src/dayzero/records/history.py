@@ -45,10 +45,6 @@ class History(Record):
         }
         return self.model_copy(update=update)
 
-    def contexts_of(self, case: str) -> list[JsonValue]:
-        """Each `max_context` that a case has had."""
-        return [settings.get("max_context") for settings in self.keys.values() if settings["name"] == case]
-
     def key_of(self, deployment: Deployment) -> str:
         """Return the server's key. An earlier key is kept if only the layout of the commands has changed.
 

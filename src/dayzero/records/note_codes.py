@@ -8,6 +8,12 @@ from typing import Literal
 Severity = Literal["problem", "doubt", "warning", "info"]
 """A problem makes an attempt invalid. A doubt keeps a valid round from winning. The others are caveats."""
 
+_OF_REQUESTS = "not {expected:range}, in {wrong} of {total} requests"
+_WRONG_INPUT = "the server counted {counted:range} prompt tokens, " + _OF_REQUESTS
+_WRONG_OUTPUT = "the server generated {counted:range} output tokens, " + _OF_REQUESTS
+_HITS = "{cached:.1%} of the prompt tokens hit the prefix cache, but what was sent allows {ideal:.1%}"
+_THROTTLED = "{card} was throttled ({reasons:list}) in {count} of {total} samples"
+
 _PROBLEMS = {
     # An attempt as a whole.
     "interrupted": "interrupted before it finished",
@@ -39,38 +45,18 @@ _PROBLEMS = {
     "wrong_request_count": "it has {found} requests, not {asked}",
     "wrong_session_count": "it has {found} sessions, not {asked}",
     "no_usage": "{missing} of {total} replies stated no token usage, so their lengths are unknown",
-    "wrong_input_length": (
-        "the server counted {counted:range} prompt tokens, not {expected:range}, in {wrong} of {total} "
-        "requests"
-    ),
-    "wrong_text_length": (
-        "the server counted {counted:range} prompt tokens, not {expected:range}, in {wrong} of {total} "
-        "requests; text needs the served model's tokenizer"
-    ),
-    "replies_cut_by_context": (
-        "the server generated {counted:range} output tokens, not {expected:range}, in {wrong} of {total} "
-        "requests; its context may be too short"
-    ),
-    "replies_ended_early": (
-        "the server generated {counted:range} output tokens, not {expected:range}, in {wrong} of {total} "
-        "requests; it may lack ignore_eos"
-    ),
-    "replies_too_long": (
-        "the server generated {counted:range} output tokens, not {expected:range}, in {wrong} of {total} "
-        "requests"
-    ),
+    "wrong_input_length": _WRONG_INPUT,
+    "wrong_text_length": _WRONG_INPUT + "; text needs the served model's tokenizer",
+    "replies_cut_by_context": _WRONG_OUTPUT + "; its context may be too short",
+    "replies_ended_early": _WRONG_OUTPUT + "; it may lack ignore_eos",
+    "replies_too_long": _WRONG_OUTPUT,
     "too_many_without_text": (
         "{count} of {total} replies counted all their tokens but had no text, which is more than "
         "validity.max_without_text allows; if they are special tokens, `skip_special_tokens: false` in "
         "extra_body shows them on completions"
     ),
-    "unexpected_hits": (
-        "{cached:.1%} of the prompt tokens hit the prefix cache, but what was sent allows {ideal:.1%}"
-    ),
-    "all_cached": (
-        "{cached:.1%} of the prompt tokens hit the prefix cache, but what was sent allows {ideal:.1%}; "
-        "a decode node may report transfers as hits, which only a warm-up can tell apart"
-    ),
+    "unexpected_hits": _HITS,
+    "all_cached": _HITS + "; a decode node may report transfers as hits, which only a warm-up can tell apart",
     "client_lag": (
         "the client could not keep up: its own lag was {lag_ms:,.1f} ms at P95, against a median TTFT of "
         "{ttft_ms:,.1f} ms; give it a free core"
@@ -122,10 +108,7 @@ _PROBLEMS = {
     "imported_invalid": "the file marks it as invalid",
 }
 _DOUBTS = {
-    "cached": (
-        "{cached:.1%} of the prompt tokens hit the prefix cache, where what was sent allows {ideal:.1%}; "
-        "only `max_cached: {limit:g}` let that through"
-    ),
+    "cached": _HITS + "; only `max_cached: {limit:g}` let that through",
     "unseen_tokens": (
         "the usage claims {claimed:,} output tokens, but the streams can have held {seen:,} at most; it is "
         "wrong, or the server hides tokens (on completions, `skip_special_tokens: false` in extra_body "
@@ -177,10 +160,10 @@ _WARNINGS = {
         "empty replies in their history; raise output_tokens"
     ),
     "requests_dropped": "{dropped} of the requests were dropped for exceeding a context of {context}",
-    "throttled": "{card} was throttled ({reasons:list}) in {count} of {total} samples",
+    "throttled": _THROTTLED,
     "clock_lost": (
-        "{card} was throttled ({reasons:list}) in {count} of {total} samples, down to {lowest_mhz:,.0f} of "
-        "{full_mhz:,.0f} MHz: {loss:.0%} of its clock over the round"
+        _THROTTLED + ", down to {lowest_mhz:,.0f} of {full_mhz:,.0f} MHz: {loss:.0%} of its clock "
+        "over the round"
     ),
     "foreign_process": "{card} had foreign processes on it: {count}",
     "foreign_memory": "{card} had {mib:,.0f} MiB in use outside the container, likely by a foreign process",

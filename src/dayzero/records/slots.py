@@ -74,12 +74,8 @@ class Slot(Generic[R]):
         attempts = self.path.parent / "attempts"
         if not attempts.is_dir():
             return []
-        numbers = []
-        for name in os.listdir(attempts):  # noqa: PTH208
-            stem, _, number = name.rpartition("-")
-            if stem == self.path.stem and number.isdigit():
-                numbers.append(int(number))
-        return sorted(numbers)
+        parts = (name.rpartition("-") for name in os.listdir(attempts))  # noqa: PTH208
+        return sorted(int(number) for stem, _, number in parts if stem == self.path.stem and number.isdigit())
 
     def stored(self, number: int) -> R:
         """An attempt as its file has it."""

@@ -21,7 +21,8 @@ def history_of(results: ResultsDir, deployment: str) -> History:
     validities = list(history.validities)
     with suppress(DayzeroError, OSError, ValueError, SyntaxError, TypeError, AttributeError, RecursionError):
         stated = _stored_study(results)
-        validities.append({**(stated.get("validity") or {}), **_own_validity(stated, deployment)})
+        own = _own_validity(stated, results.deployment_dir(deployment).name)
+        validities.append({**(stated.get("validity") or {}), **own})
     return history.model_copy(update={"validities": validities})
 
 
