@@ -30,7 +30,7 @@ from workbench import Workbench, case
 
 from dayzero.cli import COMMANDS
 from dayzero.pipeline.manifest import store_manifest
-from dayzero.pipeline.tasks import tasks_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.records import timings
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import Slot
@@ -113,7 +113,7 @@ def grow(bench: Workbench, rounds: int) -> None:
         file = Path("study.yaml")
         study = read_study(file)
         store_manifest(study, file.read_text(), [])
-        slots = {task.name: task.slot for task in tasks_of(study)}
+        slots = {task.name: task.slot for task in work_of(study).wanted}
         for place, (name, slot) in enumerate(slots.items(), 2 * rounds):
             if not slot.accepted():
                 copy_round(slots[re.sub(r"/f\d+", "/f0", name)], slot, later_s=place * 1e-6)

@@ -13,7 +13,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from dayzero.pipeline.tasks import tasks_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.study.reader import read_study
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -42,7 +42,7 @@ def measured(bench: Workbench) -> list[dict]:
 
 def fill_in(bench: Workbench) -> None:
     with contextlib.chdir(bench.folder):
-        tasks = tasks_of(read_study(Path("study.yaml")))
+        tasks = work_of(read_study(Path("study.yaml"))).wanted
         model = tasks[0].slot.accepted()
         for task in tasks[:-WINDOW]:
             if task.needs_server:

@@ -16,7 +16,7 @@ from dayzero.analysis import load
 from dayzero.pipeline.manifest import store_manifest
 from dayzero.pipeline.run import Run
 from dayzero.pipeline.source import StudySource
-from dayzero.pipeline.tasks import server_starts, tasks_of, work_of
+from dayzero.pipeline.tasks import server_starts, work_of
 from dayzero.pipeline.why_again import changes_of, why_again
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.publishing.audits.records import audit_records
@@ -45,7 +45,7 @@ class Edited:
         return Path("study.yaml")
 
     def to_measure(self):
-        return [task.name for task in tasks_of(read_study(self._save())) if task.needs_server]
+        return [task.name for task in work_of(read_study(self._save())).wanted if task.needs_server]
 
     def changes(self):
         work = work_of(read_study(self._save()))
@@ -126,7 +126,7 @@ def test_identical_deployments_never_share_a_start(study):
     study.stated |= {"rounds": 2, "starts": 2}
     study.stated["deployments"] = {"twin": study.stated["deployments"]["a"], **study.stated["deployments"]}
     read = read_study(study._save())
-    assert server_starts(read, tasks_of(read)) == ["twin", "a", "a", "strict"]
+    assert server_starts(read, work_of(read).wanted) == ["twin", "a", "a", "strict"]
 
 
 def test_a_variable_or_a_config_file_makes_rounds_stale_until_the_change_is_undone(study, monkeypatch):
@@ -339,7 +339,7 @@ def test_a_new_slo_threshold_is_judged_from_the_stored_steps_where_they_allow_it
     del study.stated["deployments"]["strict"]
     study.counted()
     read = read_study(Path("study.yaml"))
-    (task,) = tasks_of(read)
+    (task,) = work_of(read).wanted
     opened = task.slot.begin()
     found = stored_search(task.slot.folder(1), read.deployments["a"].matrix[0])
     task.slot.end(opened, found)

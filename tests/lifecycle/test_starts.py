@@ -9,7 +9,7 @@ import yaml
 from workbench import case
 
 from dayzero.errors import DayzeroError
-from dayzero.pipeline.tasks import server_starts, tasks_of
+from dayzero.pipeline.tasks import server_starts, work_of
 from dayzero.rules.turns import deal, rounds_that_fit
 from dayzero.study.reader import read_study
 
@@ -55,7 +55,7 @@ def study_of(tmp_path, **keys):
 def test_deployments_take_turns_in_alternating_order_and_checks_run_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = study_of(tmp_path, starts=3, checks=["text", "errors"], gates=["text"])
-    tasks = tasks_of(study)
+    tasks = work_of(study).wanted
     assert [f"{task.deployment}{task.round}" for task in tasks if task.round] == (
         ["a1", "b1", "there1", "there2", "b2", "a2", "a3", "b3", "there3"]
     )

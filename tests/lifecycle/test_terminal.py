@@ -15,7 +15,7 @@ from workbench import Workbench
 from dayzero.analysis import load
 from dayzero.cli.status import status
 from dayzero.pipeline.progress_lines import round_lines, shown_step
-from dayzero.pipeline.tasks import tasks_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.records.checks import CheckResult, ChecksRecord
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import PlannedCase
@@ -85,7 +85,7 @@ def test_the_rounds_of_an_engine_that_did_not_start_have_failed(tmp_path, monkey
 def test_the_rounds_behind_a_failed_gate_have_failed(tmp_path, monkeypatch, capsys):
     checks = {"peru": {"prompt": "The capital of Peru?", "expect": {"equals": "Lima"}}}
     study = two_engines(tmp_path, monkeypatch, checks=["custom"], gates=["custom"], custom_checks=checks)
-    gate = next(task.slot for task in tasks_of(study) if task.name == "a/custom")
+    gate = next(task.slot for task in work_of(study).wanted if task.name == "a/custom")
     result = CheckResult(group="custom", check="peru", status="fail", detail="it said Quito")
     gate.end(gate.begin(), ChecksRecord(valid=True, results=[result]))
     shown = shown_status(capsys)

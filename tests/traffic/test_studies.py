@@ -25,7 +25,7 @@ from dayzero.judging.slots import Slots
 from dayzero.judging.usage import usage
 from dayzero.load.measure import measure
 from dayzero.pipeline.manifest import store_manifest
-from dayzero.pipeline.tasks import tasks_of
+from dayzero.pipeline.tasks import work_of
 from dayzero.provenance.traffic_files import case_for_round
 from dayzero.publishing import site as sites
 from dayzero.publishing.audit import audit_results
@@ -118,7 +118,7 @@ def results(measured, tmp_path, monkeypatch):
 
 def not_done(text=STUDY):
     Path("study.yaml").write_text(text)
-    return {task.subject for task in tasks_of(read_study(Path("study.yaml"))) if task.state != "done"}
+    return {task.subject for task in work_of(read_study(Path("study.yaml"))).wanted if task.state != "done"}
 
 
 def test_a_changed_file_makes_only_its_own_rounds_stale(results):

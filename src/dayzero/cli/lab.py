@@ -40,16 +40,13 @@ def lab(
             "JupyterLab is not installed; in dayzero's folder, run `pip install '.[notebook]'`"
         )
     results = results_to_report(file, study)
-    is_built = all((results.report_dir / f"{name}.ipynb").exists() for name in NOTEBOOKS)
-    if not is_built or ReportFolder(results.report_dir).is_outdated:
+    executed = [results.report_dir / f"{name}.ipynb" for name in NOTEBOOKS]
+    if not all(map(Path.exists, executed)) or ReportFolder(results.report_dir).is_outdated:
         from dayzero.report.build import build_report  # keeps `dayzero --help` quick
 
         build_report(results, results.report_dir, typer.echo)
     folder = results.report_dir / "lab"
-    sources = [
-        bundled("notebooks/explore.ipynb"),
-        *(results.report_dir / f"{name}.ipynb" for name in NOTEBOOKS),
-    ]
+    sources = [bundled("notebooks/explore.ipynb"), *executed]
     kept = [source.name for source in sources if not _offer_copy(source, folder, results)]
     typer.echo(f"The notebooks in {folder} are yours to change; nothing overwrites them.")
     if kept:

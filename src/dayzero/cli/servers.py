@@ -22,11 +22,9 @@ def up(
 ) -> None:
     """Verify and start a server, and hold it for later runs until `dayzero down` or the idle limit."""
     parsed = read_study(study, here=True)
-    chosen = parsed.deployments.get(deployment)
-    if not chosen:
-        raise DayzeroError(
-            f"{study} has no deployment {deployment}; {suggest(deployment, parsed.deployments)}"
-        )
+    if not (chosen := parsed.deployments.get(deployment)):
+        hint = suggest(deployment, parsed.deployments)
+        raise DayzeroError(f"{study} has no deployment {deployment}; {hint}")
     if chosen.url:
         raise DayzeroError(f"{deployment} has a url, so it is not dayzero's to start")
     try:

@@ -34,32 +34,21 @@ def init(
     file = path if path.suffix in (".yaml", ".yml") else path / STARTER
     if file.exists() and (quickstart or not (article or schema)):
         raise DayzeroError(f"{file} exists; give another name")
-    if article and file.with_name(OUTLINE).exists():
-        raise DayzeroError(
-            f"{file.with_name(OUTLINE)} exists; name it under `report: text:`, or move it away"
-        )
+    if article and (outline := file.with_name(OUTLINE)).exists():
+        raise DayzeroError(f"{outline} exists; name it under `report: text:`, or move it away")
+    if schema or not file.exists():  # in place of any that an earlier version wrote
+        write_atomic(file.with_name(SCHEMA), bundled(f"config/{SCHEMA}").read_bytes())
     if not file.exists():
-        _write_starter(file, "config/config.yaml" if quickstart else "config/starter.yaml")
+        template = bundled("config/config.yaml" if quickstart else "config/starter.yaml")
+        file.write_bytes(f"{SCHEMA_LINE}\n".encode() + template.read_bytes())
+        typer.echo(f"Wrote {file}, and {SCHEMA} beside it for your editor.")
+        typer.echo(f"Edit the study, see `dayzero plan {file}`, then `dayzero run {file}`.")
     elif schema:
-        _write_schema(file)
         typer.echo(f"Wrote {file.with_name(SCHEMA)}.")
         if SCHEMA_LINE.encode() not in file.read_bytes():
             typer.echo(f"For your editor to use it, begin {file} with this line:\n{SCHEMA_LINE}")
     if article:
         _add_outline(file)
-
-
-def _write_starter(file: Path, template: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(f"{SCHEMA_LINE}\n".encode() + bundled(template).read_bytes())
-    _write_schema(file)
-    typer.echo(f"Wrote {file}, and {SCHEMA} beside it for your editor.")
-    typer.echo(f"Edit the study, see `dayzero plan {file}`, then `dayzero run {file}`.")
-
-
-def _write_schema(study_file: Path) -> None:
-    """Write the JSON Schema beside the study, in place of any that an earlier version wrote."""
-    write_atomic(study_file.with_name(SCHEMA), bundled(f"config/{SCHEMA}").read_bytes())
 
 
 def _add_outline(file: Path) -> None:

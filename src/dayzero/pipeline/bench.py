@@ -16,7 +16,6 @@ from dayzero.load.measure import measure
 from dayzero.progress import Say
 from dayzero.records.bench import BenchRound
 from dayzero.records.manifest import PlannedCase
-from dayzero.records.rounds import RoundRecord
 from dayzero.serving.readiness import identify
 from dayzero.study.cases import Case
 from dayzero.study.fields import MAX_REQUESTS
@@ -73,9 +72,8 @@ class Bench:
         for case in cases:
             case, record = self._first_round(case)
             sized.append(case)
-            yield self._described(case, record)
-        for case in sized * (rounds - 1):
-            yield self._described(case, self._measure(case))
+            yield record
+        yield from map(self._measure, sized * (rounds - 1))
 
     def ladder(self, cases: Sequence[Case]) -> Iterator[BenchRound]:
         """Measure one round of each case, until one is invalid or the next would take too long."""
@@ -92,7 +90,7 @@ class Bench:
                     self.say(f"Stopped, to end within about a minute. For more: --concurrency {rest}")
                     return
 
-    def _first_round(self, case: Case) -> tuple[Case, RoundRecord]:
+    def _first_round(self, case: Case) -> tuple[Case, BenchRound]:
         """Measure a case. Return it too, with the API that the server has and the size that it needs."""
         case = case.model_copy(update={"api": self.api or "completions"})
         record = self._measure(case)
@@ -105,7 +103,7 @@ class Bench:
             case, record = longer, self._measure(longer)
         return case, record
 
-    def _longer(self, case: Case, record: RoundRecord) -> Case | None:
+    def _longer(self, case: Case, record: BenchRound) -> Case | None:
         """Multiply a closed loop's requests so that it lasts as long as asked. None if it did."""
         lasted = record.metrics["duration"]
         if not (self.seconds and lasted) or case.rate or lasted >= _LONG_ENOUGH * self.seconds:
@@ -114,10 +112,10 @@ class Bench:
         amounts = {key: times * count for key in ("requests", "sessions") if (count := getattr(case, key))}
         return case.model_copy(update=amounts) if times > 1 else None
 
-    def _measure(self, case: Case) -> RoundRecord:
+    def _measure(self, case: Case) -> BenchRound:
         shutil.rmtree(self.scratch)
         self._sent += 1  # each round's number gives it prompts of its own
-        return measure(
+        record = measure(
             self.endpoint,
             case,
             round=self._sent,
@@ -125,8 +123,6 @@ class Bench:
             seed=self.seed,
             idle_timeout=self.idle_timeout,
         )
-
-    def _described(self, case: Case, record: RoundRecord) -> BenchRound:
         if self.seconds:  # its size differs from one bench to the next, and does not make it another case
             case = case.model_copy(update={"requests": None})
         planned = PlannedCase.of(case, rounds=1, pins=self.pins)

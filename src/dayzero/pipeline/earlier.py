@@ -1,7 +1,6 @@
 """Finds the results that earlier runs stored for a deployment under another name, and moves them."""
 
 from itertools import count
-from pathlib import Path
 
 from dayzero.records.history import same_server
 from dayzero.records.layout import ResultsDir
@@ -43,12 +42,8 @@ def move_renamed(study: Study) -> None:
     for name in {*renamed, *renamed.values()}:
         if (results.folder / name).exists():
             history_of(results, name).write(results.history_file(name))
-            aside[name] = (results.folder / name).rename(_unused_folder(results, name))
+            spare = (results.folder / f"_earlier-{name}-{number}" for number in count(1))
+            aside[name] = (results.folder / name).rename(next(path for path in spare if not path.exists()))
     for new, old in renamed.items():
         if old in aside:
             aside[old].rename(results.folder / new)
-
-
-def _unused_folder(results: ResultsDir, name: str) -> Path:
-    folders = (results.folder / f"_earlier-{name}-{number}" for number in count(1))
-    return next(folder for folder in folders if not folder.exists())

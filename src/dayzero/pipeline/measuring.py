@@ -264,6 +264,5 @@ def _task_of(job: Job, slot: Slot[R]) -> Planned | None:
 def _invalidate_if_died(record: R, died: str | None) -> R:
     if not died:
         return record
-    return record.model_copy(
-        update={"valid": False, "server_died": True, "notes": [note("server_died", said=died), *record.notes]}
-    )
+    notes = [note("server_died", said=died), *record.notes]
+    return record.model_copy(update={"valid": False, "server_died": True, "notes": notes})

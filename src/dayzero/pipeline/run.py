@@ -88,19 +88,15 @@ class Run:
         self._order_tasks()
 
     def _order_tasks(self) -> None:
-        held = lease.held()
-
-        def waits(task: Task) -> bool:
-            """A held server's deployment goes first, since no other can start while it is up."""
-            return not (held and task.deployment == held.deployment)
-
-        self.tasks = {task.output: task for task in sorted(self._work.tasks, key=waits)}
+        # A held server's deployment goes first, since no other can start while it is up.
+        first = held.deployment if (held := lease.held()) else None
+        ordered = sorted(self._work.tasks, key=lambda task: task.deployment != first)
+        self.tasks = {task.output: task for task in ordered}
         # Between two tasks there is room for the end of one start and the beginning of the next.
         self.priorities = {path: 3 * rank for rank, path in enumerate(reversed(self.tasks), 1)}
         undecided = self._work.screening.decisions if self._awaits_screening else {}
-        self.wanted = [
-            task for task in sorted(self._work.wanted, key=waits) if task.deployment not in undecided
-        ]
+        wanted = {task.output for task in self._work.wanted if task.deployment not in undecided}
+        self.wanted = [task for task in ordered if task.output in wanted]
         self._wanted_turns = cache(self._find_wanted_turns)  # what is forced is not known yet
 
     def plan_finalists(self) -> None:
@@ -234,9 +230,7 @@ class Run:
                 nodes.require_allocation(self.study.deployments[name])
         for file in _context_files():
             file.unlink()
-        self._observed = {
-            name: present(observe(deployment)) for name, deployment in self.study.deployments.items()
-        }
+        self._observed = {name: present(observe(own)) for name, own in self.study.deployments.items()}
         for signal_number in signal.SIGINT, signal.SIGTERM:
             if callable(snakemake_handler := signal.getsignal(signal_number)):
                 signal.signal(signal_number, partial(self._interrupt, snakemake_handler))

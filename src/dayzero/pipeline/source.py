@@ -12,9 +12,6 @@ from dayzero.study.schema import Study
 from dayzero.study.source import read_text
 from dayzero.yaml_text import yaml_text
 
-RUN_KEYS = ("only", "redo")
-"""Keys of the config that control the run, and are not part of the study."""
-
 
 @dataclass(frozen=True)
 class StudySource:
@@ -61,4 +58,5 @@ class StudySource:
 
 
 def _study_keys(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key not in RUN_KEYS}
+    """Leave out the keys that control the run."""
+    return {key: value for key, value in config.items() if key not in ("only", "redo")}

@@ -102,6 +102,7 @@ def work_of(study: Study, pattern: str = "*", answers: Observed | None = None, *
     names = sorted(plans, key=lambda name: name not in references)  # first those that gates wait for
     tasks = _scorings_first(_in_turns(study, {name: Slots(results, plans[name]) for name in names}), awaited)
     screening = screening_of(results, study.goal, list(plans.values()))
+
     parts = pattern.strip("/").split("/")
     screening_only = parts[2:3] == [SCREENING]
     named = select(tasks, "/".join(parts[:2]) if screening_only else pattern)
@@ -111,9 +112,7 @@ def work_of(study: Study, pattern: str = "*", answers: Observed | None = None, *
         decision = screening.decisions[name]
         if redo and (screening_only or (name == parts[0] and not screening.is_due(name))):
             subjects = {task.subject for task in named if task.deployment == name}
-            to_screen[name] = [
-                subject for subject in _screened_so_far(screening, name) if subject in subjects
-            ]
+            to_screen[name] = [one for one in _screened_so_far(screening, name) if one in subjects]
         elif not redo and _is_tried_again(results, decision):
             to_screen[name] = [decision.next_subject]
         elif not redo and decision.reason in (*UNSCREENED, "budget", "no_reference"):

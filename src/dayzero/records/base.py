@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, computed_field, mod
 
 from dayzero.errors import DayzeroError
 from dayzero.files import write_atomic
-from dayzero.records.migrations.sentences import with_coded_notes
+from dayzero.records.migrations.sentences import notes_of_sentences
 from dayzero.records.notes import Note, problems_in
 from dayzero.records.privacy import Id, Pins, Public
 
@@ -34,7 +34,10 @@ class Noted(Part):
     @model_validator(mode="before")
     @classmethod
     def _migrate_sentences(cls, data: Any) -> Any:
-        return with_coded_notes(data)
+        if not isinstance(data, dict) or "notes" in data:
+            return data
+        sentences = (data.get(name, ()) for name in ("problems", "caveats", "doubts"))
+        return data | {"notes": notes_of_sentences(*sentences)}
 
     @property
     def problems(self) -> list[Note]:

@@ -146,11 +146,9 @@ _POSITION_KEY = re.compile(rf"{POSITION_PREFIX}(\d+)")
 
 def is_metric(key: str) -> bool:
     """Whether a round can have a metric with this key."""
-    if key in METRICS or _POSITION_KEY.fullmatch(key):
-        return True
     # Without a statistic, as in ttft_ms, the key belongs to one request and not to a round.
-    match = _LATENCY_KEY.fullmatch(key)
-    return match is not None and match[1] is not None
+    latency = _LATENCY_KEY.fullmatch(key)
+    return bool(latency[1] if latency else key in METRICS or _POSITION_KEY.fullmatch(key))
 
 
 def metric(key: str) -> Metric:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from dayzero.files import write_atomic
+from dayzero.files import is_regular, write_atomic
 from dayzero.records.layout import ResultsDir
 from dayzero.redaction import mask_values, redact
 from dayzero.study.schema import Study
@@ -27,17 +27,15 @@ SCRIPTS = (".sh",)
 TEXTS = (".py", ".jinja", ".j2", ".jsonl", ".csv")
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 """Files of any other kind, such as keys, cannot be scrubbed and are never copied."""
+_COPIED = (*SETTINGS, *SCRIPTS, *TEXTS, *PICTURES)
+_STORED = (*_COPIED, *ONLY_TRAFFIC)
 
 
 def traffic_inputs(study: Study) -> dict[str, Path]:
     """Map the path of each local data set and trace, as the study writes it, to its location."""
-    found = {}
-    for deployment in study.deployments.values():
-        for case in deployment.matrix:
-            source = case.dataset or case.trace
-            if source and source.path and not source.is_builtin:
-                found[source.path] = study.locate(source.path)
-    return found
+    cases = (case for deployment in study.deployments.values() for case in deployment.matrix)
+    sources = filter(None, (case.dataset or case.trace for case in cases))
+    return {one.path: study.locate(one.path) for one in sources if one.path and not one.is_builtin}
 
 
 def named_inputs(study: Study) -> dict[str, Path]:
@@ -53,7 +51,7 @@ def named_inputs(study: Study) -> dict[str, Path]:
                 continue
             # A command runs in the working folder. Files outside that belong to the host, not to the study.
             for word in [*process.parsed.words, *process.env.values()]:
-                if _has_copied_suffix(word) and not word.startswith(("/", "~", "..")):
+                if _is_of(word, *_COPIED) and not word.startswith(("/", "~", "..")):
                     found.setdefault(word, Path(word))
     return found | traffic_inputs(study)
 
@@ -70,7 +68,7 @@ def store_inputs(study: Study, results: ResultsDir) -> None:
                 contents = {file: _without_secrets(file, secrets) for file in _small_files(path, private)}
                 for file, content in contents.items():
                     write_atomic(stored_path(results, written) / file.relative_to(path), content)
-            elif _can_be_stored(path.name) and path.stat().st_size <= MAX_TRAFFIC_MIB * 2**20:
+            elif _is_of(path.name, *_STORED) and path.stat().st_size <= MAX_TRAFFIC_MIB * 2**20:
                 write_atomic(stored_path(results, written), path.read_bytes())
 
 
@@ -81,7 +79,7 @@ def stored_path(results: ResultsDir, written: str) -> Path:
 def stored_inputs(results: ResultsDir) -> Iterator[tuple[str, PurePosixPath, Path]]:
     """For each copied file: the input's path as written, the file's path inside that input, and the copy."""
     for file in sorted(results.inputs_dir.rglob("*")):
-        if _can_be_stored(file.name) and file.is_file() and not file.is_symlink():
+        if _is_of(file.name, *_STORED) and is_regular(file):
             name, *inside = file.relative_to(results.inputs_dir).parts
             yield unquote(name), PurePosixPath(*inside), file
 
@@ -89,26 +87,21 @@ def stored_inputs(results: ResultsDir) -> Iterator[tuple[str, PurePosixPath, Pat
 def _small_files(path: Path, private: set[Path]) -> list[Path]:
     """List an input's files, or none if any cannot be copied: a part of a folder would not run."""
     candidates = path.rglob("*") if path.is_dir() else [path]
-    files = []
-    size = 0
+    files, size = [], 0
     for file in candidates:
         if file.is_dir() or "__pycache__" in file.parts:
             continue
         files.append(file)
         size += file.stat().st_size
         # A data set in a folder would be published with it.
-        can_be_copied = file.is_file() and _has_copied_suffix(file.name) and file.resolve() not in private
+        can_be_copied = file.is_file() and _is_of(file.name, *_COPIED) and file.resolve() not in private
         if not can_be_copied or size > MAX_BYTES or len(files) > MAX_FILES:
             return []
     return files
 
 
-def _has_copied_suffix(name: str) -> bool:
-    return name.lower().endswith((*SETTINGS, *SCRIPTS, *TEXTS, *PICTURES))
-
-
-def _can_be_stored(name: str) -> bool:
-    return _has_copied_suffix(name) or name.lower().endswith(ONLY_TRAFFIC)
+def _is_of(name: str, *suffixes: str) -> bool:
+    return name.lower().endswith(suffixes)
 
 
 def _without_secrets(file: Path, secrets: set[str]) -> bytes:

@@ -95,11 +95,8 @@ class RoundRecord(Attempt):
         if not isinstance(data, dict) or "metrics" in data:
             return data
         fields = cls.model_fields  # slow to look up, and a record has a hundred keys
-        others = {key: value for key, value in data.items() if key not in fields}
-        metrics = {
-            key: value for key, value in others.items() if value is None or type(value) in (int, float)
-        }
-        return data | {"metrics": metrics}
+        numbers = (key for key, value in data.items() if value is None or type(value) in (int, float))
+        return data | {"metrics": {key: data[key] for key in numbers if key not in fields}}
 
     @model_serializer(mode="wrap")
     def _flatten_metrics(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:

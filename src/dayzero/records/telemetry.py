@@ -84,11 +84,8 @@ def read_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
     """The lines of the file from `offset`, and then those of its continuations."""
     for part in part_files(path):
         try:
-            is_first = part == path
-            open_part = open if is_first else gzip.open
-            with open_part(part, "rb") as lines:
-                if is_first:
-                    lines.seek(offset)
+            with part.open("rb") if part == path else gzip.open(part) as lines:
+                lines.seek(offset if part == path else 0)
                 yield from lines
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise DamagedRecord(f"{part} is damaged: {error}") from None

@@ -39,10 +39,3 @@ def _note_of_sentence(sentence: str, severity: Severity) -> Note:
         if re.search(pattern, sentence):
             return Note(code, severity if severity == "problem" else CODES[code][0], {STORED: sentence})
     return Note(UNCODED, severity, {STORED: sentence})
-
-
-def with_coded_notes(data: Any) -> Any:
-    if not isinstance(data, dict) or "notes" in data:
-        return data
-    sentences = (data.get(name, ()) for name in ("problems", "caveats", "doubts"))
-    return data | {"notes": notes_of_sentences(*sentences)}
