@@ -4,7 +4,7 @@ Such a group's job only stores what a server gave. Its verdicts follow when that
 has to wait for the reference's job.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -59,13 +59,3 @@ COMPARING_GROUPS = {group.name: group for group in _ROWS}
 def group_plans(deployment: Deployment) -> dict[str, Any]:
     """The fields of a `PlannedDeployment` for the groups of this kind that the deployment runs."""
     return {group.name: group.plan(deployment) for group in _ROWS if group.name in deployment.checks}
-
-
-def with_references_named(plan: PlannedDeployment, names: Mapping[str, str]) -> PlannedDeployment:
-    """Copy a plan, with each reference under the name that `names` gives it."""
-    renamed = {
-        name: own.model_copy(update={"reference": names[own.reference]})
-        for name in COMPARING_GROUPS
-        if (own := getattr(plan, name)) and own.reference
-    }
-    return plan.model_copy(update=renamed)
