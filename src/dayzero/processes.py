@@ -1,6 +1,7 @@
-"""Identifies processes, makes one end with another, and stops groups of processes."""
+"""Identifies and finds processes, makes one end with another, and stops groups of processes."""
 
 import ctypes
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -23,31 +24,30 @@ class Identity(NamedTuple):
 
     @classmethod
     def own(cls) -> Self:
-        process = psutil.Process()
-        return cls(process.pid, _start_time(process))
+        return cls(os.getpid(), _start_time(os.getpid()))
 
     def alive(self) -> bool:
         with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(self.pid)
-            return abs(_start_time(process) - self.born) < 2 and _is_running(process)
+            return abs(_start_time(self.pid) - self.born) < 2 and is_running(self.pid)
         return False
 
 
-def _start_time(process: psutil.Process) -> float:
+def _start_time(pid: int) -> float:
     """The start time in seconds since boot, which does not change when the clock is set."""
-    return process.create_time() - psutil.boot_time()
+    return psutil.Process(pid).create_time() - psutil.boot_time()
 
 
-def has_ended(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     with suppress(psutil.NoSuchProcess):
-        return not _is_running(psutil.Process(pid))
-    return True
-
-
-def _is_running(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     return False
+
+
+def listeners(port: int) -> set[int | None]:
+    """Return the pids that listen on a port. None stands for a process of another user."""
+    listening = (entry for entry in psutil.net_connections("tcp") if entry.status == psutil.CONN_LISTEN)
+    return {entry.pid for entry in listening if entry.laddr and entry.laddr.port == port}
 
 
 def die_with_parent() -> None:
@@ -93,7 +93,7 @@ def end_all(find: Callable[[], list[psutil.Process]], grace: float) -> None:
     deadline = time.monotonic() + grace
     terminated: set[psutil.Process] = set()
     while True:
-        remaining = [process for process in find() if _is_running(process)]
+        remaining = [process for process in find() if is_running(process.pid)]
         if not remaining or time.monotonic() >= deadline + _KILL_WAIT_S:
             return
         for process in remaining:

@@ -13,7 +13,7 @@ from dayzero.provenance.prepare import Prepared
 from dayzero.records.provenance import HashedFile, Provenance, Weights
 from dayzero.serving.launchers import container
 from dayzero.serving.launchers.base import Launch
-from dayzero.serving.launchers.container import InContainer, run_arguments
+from dayzero.serving.launchers.container import InContainer
 from dayzero.serving.launchers.container_spec import ContainerSpec
 from dayzero.serving.launchers.kubernetes import merged, pod_for, secret_for
 from dayzero.serving.launchers.pod import InPod, failure
@@ -34,13 +34,13 @@ def container_spec(deployment, process="server", **prepared):
 
 
 def pod_of(deployment, process="server", helper_root=None):
-    launch = launch_of(deployment, process, helper_root)
-    return pod_for(ContainerSpec(launch, 8000, "owner"), launch)
+    return pod_for(ContainerSpec(launch_of(deployment, process, helper_root), 8000, "owner"))
 
 
 def options(deployment, process="server", **prepared):
-    spec = container_spec(deployment, process, **prepared)
-    return [" ".join(words) for words in run_arguments(spec, deployment, None, None)]
+    launcher = InContainer(launch_of(deployment, process, **prepared))
+    launcher.spec = container_spec(deployment, process, **prepared)
+    return [" ".join(words) for words in launcher.run_arguments()]
 
 
 @pytest.mark.parametrize(
@@ -318,7 +318,7 @@ def test_a_pull_that_breaks_is_tried_five_times(deployment, monkeypatch):
         states = [broke, broke, {"reason": "ImagePullBackOff"}] * failures
         pods = iter([*(with_state({"waiting": state}) for state in states), {"running": True}])
         launcher = pod_launcher(deployment)
-        launcher._watch = type("Watch", (), {"pod": property(lambda _: next(pods))})()
+        monkeypatch.setattr(InPod, "_pod", property(lambda _: next(pods)))
         return launcher._wait_until(lambda pod: "running" in pod, print)
 
     monkeypatch.setattr("time.sleep", lambda _: None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from dayzero.probes import software
+from dayzero.probes import run
 from dayzero.probes.setting import Verdict
 from dayzero.processes import Identity
 from dayzero.serving.protocol import Claim
@@ -18,7 +18,7 @@ def test_a_slow_probe_runs_again_only_after_a_server_has_died(workbench, monkeyp
     bench, calls = workbench(), []
     monkeypatch.chdir(bench.folder)
     monkeypatch.setenv("DAYZERO_HOST_LOCK", bench.env["DAYZERO_HOST_LOCK"])
-    monkeypatch.setattr(software, "video", lambda setting: calls.append(setting) or Verdict("pass", "fine"))
+    monkeypatch.setitem(run.BEFORE_LOAD, "video", lambda _: calls.append(1) or Verdict("pass", "fine"))
     Path("study.yaml").write_text(yaml.safe_dump(bench.study))
     claim = Claim(study=read_study(Path("study.yaml")), deployment="a", run="run", owner=Identity.own())
     with Path("busy").open("w") as busy, closing(Supervisor(busy.fileno(), claim.owner)) as supervisor:

@@ -10,7 +10,7 @@ from dayzero.errors import DayzeroError
 from dayzero.pipeline import slurm
 from dayzero.probes.allreduce import GLOO, RanksOutcome, joined, judge
 from dayzero.serving import nodes
-from dayzero.serving.launchers.choice import launcher_for
+from dayzero.serving.launchers.other_node import launcher_on_any_node
 from dayzero.study.schema import server_key
 
 COMMAND = "serve $MODEL --port $PORT --nnodes $NNODES --node-rank $NODE_RANK --master-addr $HEAD_ADDR"
@@ -19,7 +19,7 @@ COMMAND = "serve $MODEL --port $PORT --nnodes $NNODES --node-rank $NODE_RANK --m
 def test_all_ranks_start_at_once_and_rank_0_takes_the_load_on_this_node(deployment):
     served = deployment(nodes=3, command=COMMAND, container={"runtime": "apptainer"})
     assert [
-        (name, process.env, process.wait, launcher_for(served, process).kind)
+        (name, process.env, process.wait, launcher_on_any_node(served, process).kind)
         for name, process in served.launches.items()
     ] == [
         ("rank-1", {"NODE_RANK": "1", "NNODES": "3"}, False, "slurm"),

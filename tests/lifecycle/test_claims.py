@@ -1,22 +1,50 @@
 """The claim that a job sends to the supervisor."""
 
+import socket
+from contextlib import closing
+
+import pytest
 from workbench import case
 
 from dayzero.processes import Identity
-from dayzero.serving.protocol import Claim
+from dayzero.serving.protocol import Channel, Claim, Request
+from dayzero.study.deployments import Deployment
 from dayzero.study.reader import read_study
 from dayzero.yaml_text import yaml_text
 
 
-def received_claim(folder, size):
+def request_for(folder, size):
     deployments = {"a": {"engine": "openai", "url": "http://127.0.0.1:1"}}
     text = yaml_text({"study": "demo", "cases": {"one": case(size)}, "deployments": deployments})
     (folder / "study.yaml").write_text(text)
     claim = Claim(study=read_study(folder / "study.yaml"), deployment="a", run="1", owner=Identity.own())
-    return Claim.model_validate_json(claim.model_dump_json(exclude_defaults=True))
+    return Request(verb="claim", claim=claim)
 
 
-def test_a_study_is_read_again_only_when_it_has_changed(tmp_path):
-    first, same, edited = (received_claim(tmp_path, size).study for size in (11, 11, 12))
-    assert same is first
-    assert [study.deployments["a"].matrix[0].input_tokens for study in (first, edited)] == [11, 12]
+@pytest.fixture
+def ends():
+    job, supervisor = map(Channel, socket.socketpair())
+    with closing(job), closing(supervisor):
+        yield job, supervisor
+
+
+def test_each_claim_brings_its_own_study_which_is_not_checked_again(ends, tmp_path, monkeypatch):
+    job, supervisor = ends
+    sent = [request_for(tmp_path, size) for size in (11, 12)]
+    monkeypatch.setattr(Deployment, "matrix", property(lambda _: pytest.fail("its cases were checked")))
+    for request in sent:
+        job.send(request)
+    received = [supervisor.receive() for _ in sent]
+    assert received == sent
+    assert [request.claim.wanted.cases["one"].input_tokens for request in received] == [11, 12]
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
+def test_a_job_that_is_killed_within_its_message_reads_as_a_lost_connection(ends, tmp_path, share):
+    job, supervisor = ends
+    job.send(request_for(tmp_path, 11))
+    message = supervisor.connection.recv(2**20)
+    job.connection.sendall(message[: int(share * len(message))])
+    job.close()
+    with pytest.raises(ConnectionError):
+        supervisor.receive()

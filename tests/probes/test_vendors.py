@@ -43,12 +43,12 @@ ACME = Vendor(
 USE_IT = """
 import json, sys
 from pathlib import Path
-from types import SimpleNamespace
 from scripted_cards import bare_shell, deployment, probed
 from dayzero.analysis.environment import HARDWARE
 from dayzero.pipeline import slurm
 from dayzero.probes.diagnosis import likely_cause
-from dayzero.serving.launchers import base, container, kubernetes
+from dayzero.provenance.prepare import Prepared
+from dayzero.serving.launchers import base, container, container_spec, kubernetes
 from dayzero.telemetry.sources import Sampler
 
 keys = {"expect": {"accelerator": "acme", "count": 2, "model": "AcmeA1"}, "devices": [0, 1]}
@@ -57,14 +57,16 @@ probes = probed(shell, **keys)
 sampler = Sampler(shell, None, cards=True)
 sample = sampler.read()
 sampler.close()
-process = SimpleNamespace(devices=(0, 1))
+in_pod = deployment(image="engine", kubernetes={}, **keys)
+launcher = container.InContainer(base.Launch("s", in_pod, "server", "x", Prepared(), Path()))
+launcher.spec = container_spec.ContainerSpec(launcher.launch, 8000)
 print(json.dumps({
     "probes": [probes[name].status for name in ("gpus", "occupancy", "topology", "ptx")],
     "hardware": [probes["gpus"].facts[name] for name in HARDWARE if name in probes["gpus"].facts],
     "watts": [card["power_w"] for card in sample["cards"]],
-    "variables": base.visible_devices(SimpleNamespace(process=process, deployment=stated)),
-    "container": container._gpu_options(process, stated, None),
-    "kubernetes": kubernetes.gpu_resource(stated),
+    "variables": launcher._visible_devices(),
+    "container": launcher._gpu_options(),
+    "kubernetes": kubernetes.pod_for(launcher.spec)["spec"]["containers"][0]["resources"]["limits"],
     "slurm": slurm.gpus(stated),
     "cause": likely_cause("RuntimeError: ACME_E42"),
 }))
@@ -92,7 +94,7 @@ def test_a_made_up_vendor_reaches_the_study_the_probes_the_sampler_and_the_launc
             ["--device", "/dev/acme1"],
             ["--volume", "/opt/acme:/opt/acme:ro"],
         ],
-        "kubernetes": "acme.example/apu",
+        "kubernetes": {"acme.example/apu": "2"},
         "slurm": 0,
         "cause": "the rope is cut",
     }

@@ -10,7 +10,7 @@ from dayzero.judging.usage import usage
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.telemetry import Host, Sample, read_samples
 from dayzero.telemetry import monitor as monitoring
-from dayzero.telemetry.client_host import ClientHost
+from dayzero.telemetry.sources import ClientHost
 
 ROUND = RoundRecord(started_at=100, ended_at=110)
 BURN = "from time import process_time as t\nend = t() + 0.4\nwhile t() < end: 0\nprint(flush=True); input()"

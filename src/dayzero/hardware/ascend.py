@@ -1,7 +1,5 @@
 """Huawei's Ascend NPUs, read from the tables of npu-smi. A card is one chip, as engines count them."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

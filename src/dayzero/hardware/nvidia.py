@@ -1,7 +1,5 @@
 """NVIDIA's GPUs, which are read through NVML."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import os

@@ -1,13 +1,10 @@
 """Reads /proc and /sys, where anything may be missing or forbidden."""
 
-from __future__ import annotations
-
 import hashlib
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 
@@ -103,11 +100,3 @@ class Tree:
         members = with_descendants(members, stats)
         self._members, self._other_pids = members, alive - members
         return {pid: stats[pid] for pid in sorted(members)}
-
-
-def allowed(pids: dict[int, Stat]) -> Iterator[dict[str, Any]]:
-    """The CPUs and memory nodes that each process may use."""
-    for pid, stat in pids.items():
-        status = fields(f"/proc/{pid}/status")
-        if cpus := status.get("Cpus_allowed_list"):
-            yield {"pid": pid, "name": stat.name, "cpus": cpus, "nodes": status.get("Mems_allowed_list")}

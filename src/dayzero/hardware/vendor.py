@@ -1,7 +1,5 @@
 """What a vendor's file states. A "card" is a GPU or an NPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

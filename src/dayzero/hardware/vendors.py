@@ -1,7 +1,5 @@
 """The supported vendors. A new one is a file beside this one, and an entry here."""
 
-from __future__ import annotations
-
 from dayzero.hardware.ascend import ASCEND
 from dayzero.hardware.nvidia import NVIDIA
 from dayzero.hardware.vendor import Driver, Vendor

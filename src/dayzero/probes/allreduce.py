@@ -1,7 +1,6 @@
 """Checks that an AllReduce over all ranks gives the right sum and finishes in time."""
 
 import re
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -32,7 +31,7 @@ class RanksOutcome(Part):
     """NCCL's names of the transports between nodes, such as IB or Socket."""
 
 
-def probe(setting: Setting, say: Callable[[str], None]) -> Verdict:
+def probe(setting: Setting) -> Verdict:
     """Run an AllReduce over the GPUs of one process, or over `expect.count` CPU ranks."""
     survey, expect = setting.survey, setting.expect
     on_cpu = expect.accelerator == "none" and not setting.is_helper
@@ -40,13 +39,12 @@ def probe(setting: Setting, say: Callable[[str], None]) -> Verdict:
     if ranks < 2:
         return Verdict("skipped", "there are no two cards to join")
     collective = survey.vendor.collective if survey.accelerator else GLOO
-    backend = collective.backend
     if reason := _torch_problem(setting, collective):
         if on_cpu:
             return Verdict("fail", f"{ranks} ranks are expected, but {reason}", "remove expect.count")
         return Verdict("skipped", reason)
-    say(f"probing AllReduce over {backend}, {ranks} ranks")
-    outcome = _run_ranks(setting, backend, ranks)
+    setting.say(f"probing AllReduce over {collective.backend}, {ranks} ranks")
+    outcome = _run_ranks(setting, collective.backend, ranks)
     verdict = judge(outcome, collective, ranks, setting.timeout)
     if not (setting.uses_python or on_cpu or outcome.reports or outcome.hung):
         # This engine does not use that torch, so it may work even though torch cannot start.
@@ -54,7 +52,7 @@ def probe(setting: Setting, say: Callable[[str], None]) -> Verdict:
     return verdict
 
 
-def across(nodes: list[Setting], head: tuple[str, int], say: Callable[[str], None]) -> Verdict:
+def across(nodes: list[Setting], head: tuple[str, int]) -> Verdict:
     """Run an AllReduce over the GPUs of all nodes, given in rank order. Nodes without GPUs use their CPU."""
     first = nodes[0]
     counts = [len(node.survey.cards) for node in nodes]
@@ -68,7 +66,7 @@ def across(nodes: list[Setting], head: tuple[str, int], say: Callable[[str], Non
             return Verdict("warn", f"the links between the nodes were not tested: {reason}")
     per_node = counts[0] or first.expect.count or 1
     ranks = per_node * len(nodes)
-    say(f"probing AllReduce over {backend}, {ranks} ranks on {len(nodes)} nodes")
+    first.say(f"probing AllReduce over {backend}, {ranks} ranks on {len(nodes)} nodes")
 
     def run(rank: int) -> RanksOutcome:
         return _run_ranks(nodes[rank], backend, per_node, nodes=len(nodes), node_rank=rank, head=head)
@@ -107,11 +105,9 @@ def _torch_problem(setting: Setting, collective: Collective) -> str | None:
 
 
 def _run_ranks(setting: Setting, backend: str, ranks: int, **placement: Any) -> RanksOutcome:
-    arguments = {"rank_source": calls.source("rank"), "backend": backend, "ranks": ranks, **placement}
-    found = calls.call(
-        setting.shell, "allreduce.probe", setting.timeout + _CLEAN_UP_S, limit=setting.timeout, **arguments
-    )
-    return RanksOutcome.model_validate(found)
+    source, limit = calls.script_sources()[f"{calls.SCRIPTS}.rank"], setting.timeout
+    arguments = {"rank_source": source, "backend": backend, "ranks": ranks, "limit": limit, **placement}
+    return RanksOutcome(**calls.call(setting.shell, "allreduce.probe", limit + _CLEAN_UP_S, **arguments))
 
 
 def judge(outcome: RanksOutcome, collective: Collective, ranks: int, timeout: float) -> Verdict:
@@ -137,9 +133,5 @@ def judge(outcome: RanksOutcome, collective: Collective, ranks: int, timeout: fl
         times = ", ".join(f"{size} MiB in {ms:.3g} ms" for size, ms in slowest.items())
         summary = f"{backend}, {ranks} ranks: every sum is right; the slowest rank took {times}"
         return Verdict("pass", summary, evidence=evidence | {"slowest_ms": slowest})
-    return Verdict(
-        "fail",
-        f"{backend}, {ranks} ranks: {summary}",
-        remedy,
-        evidence=evidence | {"log": outcome.log},
-    )
+    evidence["log"] = outcome.log
+    return Verdict("fail", f"{backend}, {ranks} ranks: {summary}", remedy, evidence=evidence)

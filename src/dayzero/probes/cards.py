@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from math import inf
 
 from dayzero.hardware.vendors import VENDORS
-from dayzero.probes.setting import Device, Setting, Survey, Verdict
+from dayzero.probes.setting import Device, Setting, Verdict, uses_cards
 from dayzero.records.telemetry import CONTEXT_MIB
 
 _MEMORY_SHARE = 0.93  # an H200 is sold with 141 GB and shows 140.4 GiB; an L4 with 24, and shows 22.5
@@ -16,7 +15,7 @@ _IDLE_SHARE = 0.1  # more than an idle card of any vendor holds
 
 def as_expected(setting: Setting) -> Verdict:
     survey = setting.survey
-    if not setting.uses_cards:
+    if not uses_cards(setting.deployment, setting.process):
         return Verdict("skipped", "this process uses no cards")
     if not survey.cards:
         return _verdict_without_cards(setting)
@@ -40,12 +39,8 @@ def as_expected(setting: Setting) -> Verdict:
 
 def _verdict_without_cards(setting: Setting) -> Verdict:
     survey, expect = setting.survey, setting.expect
-    if survey.unseen:
-        reason = survey.unseen
-    elif survey.error:
-        reason = f"the driver did not answer ({survey.error})"
-    else:
-        reason = "none is visible"
+    driver_error = survey.error and f"the driver did not answer ({survey.error})"
+    reason = survey.unseen or driver_error or "none is visible"
     tools = " or ".join(vendor.tool for vendor in VENDORS.values())
     remedy = (
         f"check {tools} on the host, `devices:` and the visible-devices variable, and that "
@@ -130,17 +125,3 @@ def _describe_use(card: Device) -> str:
     user = f"pid {', '.join(map(str, card.pids))}" if card.pids else "a process that is hidden from here"
     memory = f" ({card.memory_mib:,} MiB)" if card.memory_mib else ""
     return f"card {card.index} is used by {user}{memory}"
-
-
-def listed_without_python(setting: Setting) -> Setting:
-    """Fill in the survey's cards from a vendor's program, in an image such as llama.cpp's."""
-
-    def run(script: str) -> str:
-        result = setting.shell.run(["sh", "-c", script], timeout=setting.timeout)
-        return "" if result.returncode else result.stdout
-
-    for vendor in VENDORS.values():
-        if found := vendor.list_cards(run):
-            survey = setting.survey.model_dump() | found | {"accelerator": vendor.name}
-            return replace(setting, survey=Survey.model_validate(survey))
-    return setting

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from dayzero.probes.setting import Setting, Verdict
+from dayzero.probes.setting import Setting, Verdict, with_libraries
 from dayzero.records.base import Part
-from dayzero.remote.calls import NoAnswer
+from dayzero.remote import calls
 
 
 class CudaOutcome(Part):
@@ -66,7 +66,7 @@ def _trial(setting: Setting) -> CudaOutcome | None:
 def _compat_or(remedy: str, setting: Setting, folders: list[str]) -> str:
     """Recommend a compat folder with which the kernel really runs, or else `remedy`."""
     for folder in folders:
-        retry = _run_script(setting.with_libraries(folder))
+        retry = _run_script(setting, folder)
         if not (retry.driver_error or retry.kernel_error):
             return (
                 f"it runs with the compat libraries (API {retry.api}); begin the command with: "
@@ -75,9 +75,10 @@ def _compat_or(remedy: str, setting: Setting, folders: list[str]) -> str:
     return f"it fails with {', '.join(folders)} too; {remedy}" if folders else remedy
 
 
-def _run_script(setting: Setting) -> CudaOutcome:
+def _run_script(setting: Setting, compat: str | None = None) -> CudaOutcome:
+    shell = with_libraries(setting.shell, compat) if compat else setting.shell
+    arguments = {"image": bool(setting.launch.image), "uses_torch": setting.uses_python}
     try:
-        found = setting.call("cuda.probe", image=bool(setting.launch.image), uses_torch=setting.uses_python)
-    except NoAnswer as error:
+        return CudaOutcome(**calls.call(shell, "cuda.probe", setting.timeout, **arguments))
+    except calls.NoAnswer as error:
         return CudaOutcome(driver_error=f"the probe did not finish: {error}")
-    return CudaOutcome.model_validate(found)

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from dayzero.hardware.vendors import VENDORS
 
 _TAIL_BYTES = 256 * 1024
 _MESSAGE_LINES = 4
+_SHOWN_LINES = 20
 
 # These count wherever they stand: a worker that runs out of memory leaves other errors in all the others.
 _ROOT_CAUSES = [
@@ -123,6 +125,30 @@ def last_line(log: str) -> str:
     """What the engine said last, other than that it answered our requests."""
     lines = (line.strip() for line in reversed(log.splitlines()))
     return next((line for line in lines if line and not _REQUEST_LINE.search(line)), "")
+
+
+def last_words(logs: Sequence[Path]) -> str:
+    """The last line of the process that wrote last. Empty if there is no process."""
+    newest = max(filter(Path.exists, logs), key=lambda log: log.stat().st_mtime, default=None)
+    return (newest and last_line(log_end(newest))) or ("it has written nothing yet" if logs else "")
+
+
+def with_logs(message: str, logs: Sequence[Path]) -> str:
+    """Add what the logs say. The cause joins the first line, which is all that a table has room for."""
+    causes, errors, tails = [], [], []
+    for log in logs:
+        text = log_end(log)
+        if cause := likely_cause(text):
+            causes.append(f"Likely cause: {cause}")
+        if exception := root_exception(text):
+            errors.append(f"The error in {log.name}: {exception}")
+        if text:
+            tails.append(f"The end of {log}:")
+            tails += [f"  | {line[:400]}" for line in text.splitlines()[-_SHOWN_LINES:]]
+    first, *details = message.splitlines()
+    if explanations := [*dict.fromkeys(causes), *errors]:
+        first = f"{first.rstrip('.')}. {explanations.pop(0)}"
+    return "\n".join([first, *details, *explanations, *tails])
 
 
 def likely_cause(log: str) -> str | None:

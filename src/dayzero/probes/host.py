@@ -8,7 +8,7 @@ from dayzero.probes.setting import Host, Setting, Verdict
 def settings(setting: Setting) -> Verdict:
     host = setting.survey.host
     if not host:
-        return setting.skipped("")
+        return setting.skipped()
     facts = {
         "CPU": host.cpu,
         "CPUs": host.cpus,
@@ -24,11 +24,10 @@ def settings(setting: Setting) -> Verdict:
         "RDMA devices": host.rdma_devices if len(setting.deployment.launches) > 1 else None,
     }
     known = {name: str(value) for name, value in facts.items() if value is not None}
-    if advice := dict(_advice(host, setting)):
-        return Verdict("warn", "; ".join(advice), "; ".join(advice.values()), known, host.model_dump())
-    return Verdict(
-        "pass", "no setting that can be read is known to slow a server", "", known, host.model_dump()
-    )
+    advice = dict(_advice(host, setting))
+    summary = "; ".join(advice) or "no setting that can be read is known to slow a server"
+    remedy = "; ".join(advice.values())
+    return Verdict("warn" if advice else "pass", summary, remedy, known, host.model_dump())
 
 
 def _advice(host: Host, setting: Setting) -> Iterator[tuple[str, str]]:
@@ -42,10 +41,8 @@ def _advice(host: Host, setting: Setting) -> Iterator[tuple[str, str]]:
         yield "NUMA balancing is on", "sysctl -w kernel.numa_balancing=0"
     recommended = survey.vendor.migration_cost_ns
     if recommended and host.migration_cost_ns not in (None, recommended):
-        yield (
-            f"the migration cost is {host.migration_cost_ns} ns",
-            f"sysctl -w kernel.sched_migration_cost_ns={recommended}",
-        )
+        remedy = f"sysctl -w kernel.sched_migration_cost_ns={recommended}"
+        yield f"the migration cost is {host.migration_cost_ns} ns", remedy
     if len(survey.cards) > 1 and host.shm_gib is not None and host.shm_gib < 1:
         yield f"/dev/shm has only {host.shm_gib * 1024:.0f} MiB", "give the container more shared memory"
     connections = max((case.concurrency or 0 for case in setting.deployment.matrix), default=0)

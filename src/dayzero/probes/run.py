@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dayzero.errors import DayzeroError, suggest
+from dayzero.hardware.vendors import VENDORS
 from dayzero.probes import allreduce, cards, cuda, host, software, topology
 from dayzero.probes.setting import Setting, Survey, Verdict, uses_cards
 from dayzero.progress import Say
@@ -15,27 +16,22 @@ from dayzero.study.deployments import Deployment
 
 Probe = Callable[[Setting], Verdict]
 
+BEFORE_LOAD: dict[str, Probe] = {
+    "gpus": cards.as_expected,
+    "ecc": cards.memory_errors,
+    "occupancy": cards.occupancy,
+    "driver": cuda.library,
+    "ptx": cuda.kernel,
+    "allreduce": allreduce.probe,
+    "topology": topology.links,
+    "host": host.settings,
+    "packages": software.packages,
+    "dependencies": software.dependencies,
+    "video": software.video,
+}
+NAMES = (*BEFORE_LOAD, "allreduce_nodes", "affinity")
 _LASTING = {"driver", "ptx", "allreduce", "video"}
 """The probes that take seconds, and whose result holds for a whole run."""
-
-
-def _probes_before_load(say: Say) -> dict[str, Probe]:
-    return {
-        "gpus": cards.as_expected,
-        "ecc": cards.memory_errors,
-        "occupancy": cards.occupancy,
-        "driver": cuda.library,
-        "ptx": cuda.kernel,
-        "allreduce": lambda setting: allreduce.probe(setting, say),
-        "topology": topology.links,
-        "host": host.settings,
-        "packages": software.packages,
-        "dependencies": software.dependencies,
-        "video": software.video,
-    }
-
-
-NAMES = (*_probes_before_load(print), "allreduce_nodes", "affinity")
 
 
 def check_waivers(deployment: Deployment) -> None:
@@ -53,12 +49,13 @@ def before_load(
     The caller stops on a failure that is not waived.
     """
     check_waivers(deployment)
-    setting = _survey_environment(shell, deployment, process, "survey.before_load")
-    if not setting.survey.host and setting.uses_cards:
-        setting = cards.listed_without_python(setting)
+    survey = _survey(shell, deployment, process, "before_load")
+    if not survey.host and uses_cards(deployment, process):
+        survey = _with_listed_cards(survey, shell, deployment.timeouts.probe)
+    setting = Setting(shell, deployment, process, survey, say)
     known = {result.name: result for result in earlier if result.process == process}
     results: list[ProbeResult] = []
-    for name, probe in _probes_before_load(say).items():
+    for name, probe in BEFORE_LOAD.items():
         failed = [result.name for result in results if result.status == "fail" and not result.waived]
         if name in _LASTING and name in known:
             results.append(known[name])
@@ -75,10 +72,10 @@ def across_nodes(
 ) -> ProbeResult:
     """Run an AllReduce across all nodes. They connect to `head`, which is on the last process's node."""
     *others, first = (
-        _survey_environment(shell, deployment, process, "survey.before_load")
+        Setting(shell, deployment, process, _survey(shell, deployment, process, "before_load"), say)
         for process, shell in shells.items()
     )
-    return _run_probe("allreduce_nodes", lambda _: allreduce.across([first, *others], head, say), first)
+    return _run_probe("allreduce_nodes", lambda _: allreduce.across([first, *others], head), first)
 
 
 def once_ready(shell: Shell, deployment: Deployment, process: str, pid: int | None) -> list[ProbeResult]:
@@ -86,24 +83,31 @@ def once_ready(shell: Shell, deployment: Deployment, process: str, pid: int | No
 
     `pid` is the root of the server's process tree. None means every process that the shell sees.
     """
-    setting = _survey_environment(shell, deployment, process, "survey.once_ready", pid=pid)
-    return [_run_probe("affinity", topology.affinity, setting)]
+    survey = _survey(shell, deployment, process, "once_ready", pid=pid)
+    return [_run_probe("affinity", topology.affinity, Setting(shell, deployment, process, survey))]
 
 
-def _survey_environment(
-    shell: Shell, deployment: Deployment, process: str, entry: str, **arguments: Any
-) -> Setting:
+def _survey(shell: Shell, deployment: Deployment, process: str, entry: str, **arguments: Any) -> Survey:
+    arguments["cards"] = uses_cards(deployment, process)
     try:
-        found = calls.call(
-            shell, entry, deployment.timeouts.probe, cards=uses_cards(deployment, process), **arguments
-        )
-        survey = Survey.model_validate(found)
+        return Survey(**calls.call(shell, f"survey.{entry}", deployment.timeouts.probe, **arguments))
     except calls.NoPython as missing:
-        survey = Survey(unseen=str(missing))
+        return Survey(unseen=str(missing))
     except calls.NoAnswer as error:
-        survey = Survey(unseen=f"the environment could not be read: {error}", error=str(error))
-    setting = Setting(shell, deployment, process, survey)
-    return setting.with_libraries(survey.compat) if survey.compat else setting
+        return Survey(unseen=f"the environment could not be read: {error}", error=str(error))
+
+
+def _with_listed_cards(survey: Survey, shell: Shell, timeout: float) -> Survey:
+    """Fill in the cards from a vendor's program, in an image without Python, such as llama.cpp's."""
+
+    def run(script: str) -> str:
+        result = shell.run(["sh", "-c", script], timeout=timeout)
+        return "" if result.returncode else result.stdout
+
+    for vendor in VENDORS.values():
+        if found := vendor.list_cards(run):
+            return Survey.model_validate(survey.model_dump() | found | {"accelerator": vendor.name})
+    return survey
 
 
 def _run_probe(name: str, probe: Probe, setting: Setting) -> ProbeResult:

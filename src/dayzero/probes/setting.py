@@ -6,10 +6,10 @@ from typing import Any, Literal
 from dayzero.engines.registry import ENGINES
 from dayzero.hardware.vendor import Vendor
 from dayzero.hardware.vendors import vendor_named
+from dayzero.progress import Say
 from dayzero.records.base import Part
-from dayzero.remote import calls
 from dayzero.shell import Shell
-from dayzero.study.deployments import Deployment, Hardware, Process
+from dayzero.study.deployments import Deployment
 
 
 class Device(Part):
@@ -84,58 +84,33 @@ class Verdict:
     evidence: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
 class Setting:
     """The process that is probed, and what the survey found in its environment."""
 
-    shell: Shell
-    deployment: Deployment
-    process: str
-    survey: Survey
-
-    @property
-    def launch(self) -> Process:
-        return self.deployment.launches[self.process]
-
-    @property
-    def expect(self) -> Hardware:
-        return self.deployment.expect
-
-    @property
-    def timeout(self) -> float:
-        return self.deployment.timeouts.probe
-
-    @property
-    def uses_cards(self) -> bool:
-        return uses_cards(self.deployment, self.process)
-
-    @property
-    def uses_python(self) -> bool:
-        """Whether the engine runs on the surveyed Python. llama.cpp does not, even if one is installed."""
-        return ENGINES[self.deployment.engine].runs_on_python is not False and not self.lacks_engine
-
-    @property
-    def lacks_engine(self) -> bool:
-        """Whether the probes ran in another Python than the engine's, as behind a wrapper script."""
-        engine, survey = ENGINES[self.deployment.engine], self.survey
-        was_surveyed = bool(survey.python) and not self.is_helper
-        return was_surveyed and bool(engine.runs_on_python) and engine.package not in survey.packages
-
-    @property
-    def is_helper(self) -> bool:
+    def __init__(
+        self, shell: Shell, deployment: Deployment, process: str, survey: Survey, say: Say = print
+    ) -> None:
+        self.shell = with_libraries(shell, survey.compat) if survey.compat else shell
+        self.deployment, self.process, self.survey, self.say = deployment, process, survey, say
+        self.launch = deployment.launches[process]
+        self.expect, self.timeout = deployment.expect, deployment.timeouts.probe
+        self.engine = engine = ENGINES[deployment.engine]
+        self.is_helper = self.launch.devices == () and len(deployment.launches) > 1
         """Whether this process, such as a proxy, only assists other processes that run the model."""
-        return self.launch.devices == () and len(self.deployment.launches) > 1
+        needs_package = bool(survey.python and engine.runs_on_python) and not self.is_helper
+        self.lacks_engine = needs_package and engine.package not in survey.packages
+        """Whether the probes ran in another Python than the engine's, as behind a wrapper script."""
+        self.uses_python = engine.runs_on_python is not False and not self.lacks_engine
+        """Whether the engine runs on the surveyed Python. llama.cpp does not, even if one is installed."""
 
-    def with_libraries(self, folder: str) -> "Setting":
-        """The same, with `folder` first on LD_LIBRARY_PATH."""
-        prepend = ["sh", "-c", 'export LD_LIBRARY_PATH="$0:${LD_LIBRARY_PATH:-}"; exec "$@"', folder]
-        return replace(self, shell=replace(self.shell, prefix=[*self.shell.prefix, *prepend]))
-
-    def call(self, entry: str, **arguments: Any) -> Any:
-        return calls.call(self.shell, entry, self.timeout, **arguments)
-
-    def skipped(self, reason: str) -> Verdict:
+    def skipped(self, reason: str = "") -> Verdict:
         return Verdict("skipped", self.survey.unseen or reason)
+
+
+def with_libraries(shell: Shell, folder: str) -> Shell:
+    """The same shell, with `folder` first on LD_LIBRARY_PATH."""
+    prepend = ["sh", "-c", 'export LD_LIBRARY_PATH="$0:${LD_LIBRARY_PATH:-}"; exec "$@"', folder]
+    return replace(shell, prefix=[*shell.prefix, *prepend])
 
 
 def uses_cards(deployment: Deployment, process: str) -> bool:

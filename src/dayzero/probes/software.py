@@ -8,20 +8,12 @@ from dayzero.engines.registry import ENGINES
 from dayzero.files import private_dir, write_atomic
 from dayzero.hardware.vendors import VENDORS
 from dayzero.probes.setting import Setting, Verdict
+from dayzero.remote import calls
 
+_PYTHON_ENGINES = [engine for engine in ENGINES.values() if engine.runs_on_python]
 _REPORTED_PACKAGES = (
-    *(
-        name
-        for engine in ENGINES.values()
-        if engine.runs_on_python
-        for name in (engine.package, *engine.other_packages)
-        if name
-    ),
-    "torch",
-    "triton",
-    "transformers",
-    "flashinfer-python",
-    "flash-attn",
+    *(name for engine in _PYTHON_ENGINES for name in (engine.package, *engine.other_packages) if name),
+    *("torch", "triton", "transformers", "flashinfer-python", "flash-attn"),
     *(package for vendor in VENDORS.values() for package in vendor.packages),
     "nixl",
 )
@@ -31,7 +23,7 @@ _COLOURS = ("red", "green", "blue")
 def packages(setting: Setting) -> Verdict:
     survey = setting.survey
     if not survey.python:
-        return setting.skipped("")
+        return setting.skipped()
     if setting.lacks_engine:
         return Verdict(
             "warn",
@@ -65,9 +57,8 @@ def _conflicts(setting: Setting) -> list[str] | None:
     saved = private_dir() / "conflicts" / f"{survey.fingerprint}.json"
     with suppress(OSError, ValueError):
         return list(json.loads(saved.read_bytes()))
-    found: list[str] | None = setting.call(
-        "survey.conflicts", pip="pip" in survey.packages, limit=setting.timeout
-    )
+    has_pip, limit = "pip" in survey.packages, setting.timeout
+    found: list[str] | None = calls.call(setting.shell, "survey.conflicts", limit, pip=has_pip, limit=limit)
     if found is not None:
         with suppress(OSError):
             write_atomic(saved, json.dumps(found))
@@ -75,20 +66,19 @@ def _conflicts(setting: Setting) -> list[str] | None:
 
 
 def video(setting: Setting) -> Verdict:
-    deployment = setting.deployment
+    deployment, engine = setting.deployment, setting.engine
     media = [shape.media for case in deployment.matrix for shape in (case, *case.mix.values())]
     has_video_case = any(item and item.kind == "video" for item in media)
     if setting.is_helper or not (deployment.sends_video() or has_video_case):
         return Verdict("skipped", "no video is sent to this process")
     if setting.survey.unseen:
-        return setting.skipped("")
+        return setting.skipped()
     from dayzero.media.pictures import colour_video  # Pillow is slow to import
     from dayzero.remote.scripts.video import SIZE
 
     clip = base64.b64encode(colour_video(_COLOURS, SIZE, len(_COLOURS))).decode()
-    engine = ENGINES[deployment.engine]
-    uses_python_decoders = bool(engine.runs_on_python)  # other engines decode in ways of their own
-    found = setting.call("video.probe", clip=clip, program=not uses_python_decoders)
+    in_python = bool(engine.runs_on_python)  # other engines decode in ways of their own
+    found = calls.call(setting.shell, "video.probe", setting.timeout, clip=clip, program=not in_python)
     if engine.video_decoders:
         found = {name: pixels for name, pixels in found.items() if name in engine.video_decoders}
     faults = {name: fault for name, pixels in found.items() if (fault := _decoding_fault(pixels))}
@@ -100,7 +90,7 @@ def video(setting: Setting) -> Verdict:
     decoders = " or ".join(engine.video_decoders or ("opencv-python-headless", "av", "torchcodec"))
     remedy = f"install the engine's video decoder ({decoders}) and its FFmpeg"
     summary = "; ".join(findings) or "no video decoder is installed"
-    is_certain = uses_python_decoders and not working and not setting.lacks_engine
+    is_certain = in_python and not working and not setting.lacks_engine
     return Verdict("fail" if is_certain else "warn", summary, remedy, evidence=found)
 
 

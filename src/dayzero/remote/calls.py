@@ -8,13 +8,13 @@ import inspect
 import json
 import queue
 import subprocess
-import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Thread
 from typing import IO, Any
 
 from dayzero.errors import DayzeroError
@@ -25,12 +25,14 @@ SCRIPTS = "dayzero.remote.scripts"
 _MARK = "dayzero:"
 """Separates a message from what libraries, login scripts and Slurm's prologs print."""
 _GRACE_S = 5
+_ROOT = Path(__file__).parents[2]
 
-# Reads one line of sources and arguments. Modules are compiled only when something imports them.
+# Reads one line of sources and arguments. Modules are compiled only when something imports them, and
+# their annotations are not evaluated, because Python 3.9 does not know `int | None`.
 _BOOTSTRAP = f"""
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
-import contextlib, importlib.machinery, json, os, signal, threading
+import __future__, contextlib, importlib.machinery, json, os, signal, threading
 job = json.loads(sys.stdin.readline())
 signal.alarm(job["deadline"])
 class Sent:
@@ -40,7 +42,8 @@ class Sent:
     def create_module(self, spec):
         return None
     def exec_module(self, module):
-        exec(compile(job["sources"][module.__name__], module.__name__, "exec"), vars(module))
+        name = module.__name__
+        exec(compile(job["sources"][name], name, "exec", __future__.annotations.compiler_flag), vars(module))
 sys.meta_path.insert(0, Sent())
 from dayzero.errors import DayzeroError
 def send(kind, value):
@@ -123,12 +126,10 @@ class Child:
         except OSError as error:
             raise NoAnswer(str(error)) from None
         # Each stream has a thread, because a container's client that hangs would block a write for ever.
-        self._error_reader = threading.Thread(
-            target=self._read_errors, args=[self._process.stderr], daemon=True
-        )
+        self._error_reader = Thread(target=self._read_errors, args=[self._process.stderr], daemon=True)
         self._error_reader.start()
-        threading.Thread(target=self._read_messages, args=[self._process.stdout], daemon=True).start()
-        threading.Thread(target=self._write, args=[self._process.stdin], daemon=True).start()
+        Thread(target=self._read_messages, args=[self._process.stdout], daemon=True).start()
+        Thread(target=self._write, args=[self._process.stdin], daemon=True).start()
         self.send({"arguments": arguments, "sources": sources, "deadline": deadline})
 
     def send(self, value: object) -> None:
@@ -200,28 +201,18 @@ def call(shell: Shell, entry: str, timeout: float, **arguments: Any) -> Any:
 
 def sources_of(*modules: str) -> dict[str, str]:
     """Return the text of some modules of dayzero by name, with empty packages above them."""
-    root = Path(__file__).parents[2]
     sources: dict[str, str] = {}
     for module in "dayzero.errors", *modules:
         parts = module.split(".")
         sources |= {".".join(parts[:depth]): "" for depth in range(1, len(parts))}
-        sources[module] = root.joinpath(*parts).with_suffix(".py").read_text("utf-8")
+        sources[module] = _ROOT.joinpath(*parts).with_suffix(".py").read_text("utf-8")
     return sources
 
 
 @cache
 def script_sources() -> dict[str, str]:
-    root = Path(__file__).parents[2]
-    modules = [
-        f"{package}.{path.stem}"
-        for package in (SCRIPTS, "dayzero.hardware")
-        for path in root.joinpath(*package.split(".")).glob("[a-z]*.py")
-    ]
-    sources = sources_of(*modules)
+    files = [*_ROOT.glob("dayzero/remote/scripts/[a-z]*.py"), *_ROOT.glob("dayzero/hardware/[a-z]*.py")]
+    sources = sources_of(*(".".join(file.relative_to(_ROOT).with_suffix("").parts) for file in files))
     if (nvml := find_spec("pynvml")) and nvml.origin:  # few images have it, and those are often old
         sources["dayzero.hardware.pynvml"] = Path(nvml.origin).read_text("utf-8")
     return sources
-
-
-def source(script: str) -> str:
-    return script_sources()[f"{SCRIPTS}.{script}"]

@@ -14,8 +14,9 @@ from dayzero.files import try_lock
 from dayzero.processes import end_all
 from dayzero.progress import Say
 
-OWNER = "DAYZERO_OWNER"
-"""Set on all that is started under the host lock, to the value of `owner()`."""
+PORTS = range(20_000, 32_000)
+"""Below the ephemeral range: there, an outgoing connection could take the port during a long load."""
+_OWNER = "DAYZERO_OWNER"
 
 
 def _lock_path() -> Path:
@@ -28,6 +29,12 @@ def owner() -> str:
     The holder of the lock may remove anything with this mark, because nobody else can be using it.
     """
     return f"{socket.gethostname()}:{os.getuid()}:{_lock_path()}"
+
+
+def owner_marks() -> dict[str, str]:
+    """The variables by which the next start finds what a killed one left on this host."""
+    # Without SPT_NOENV, setproctitle (which vLLM and SGLang use) would overwrite the mark.
+    return {_OWNER: owner(), "SPT_NOENV": "1"}
 
 
 def lock_host(patience: float, say: Say) -> int:
@@ -61,7 +68,7 @@ def end_strays() -> None:
         return [
             process
             for process in psutil.process_iter(["environ"], ad_value=None)
-            if (process.info["environ"] or {}).get(OWNER) == mark and process.pid != own_pid
+            if (process.info["environ"] or {}).get(_OWNER) == mark and process.pid != own_pid
         ]
 
     end_all(marked_processes, grace=0)
@@ -77,25 +84,10 @@ def is_free(port: int) -> bool:
 
 def choose_port(stated: int | None) -> int:
     """Return the stated port if it is free. With none stated, return a random free port."""
-    if stated:
-        if not is_free(stated):
-            raise DayzeroError(
-                f"port {stated} is already in use; stop what listens there, or use --port $PORT"
-            )
-        return stated
-    # Stay below the ephemeral range: there, an outgoing connection could take the port during a long load.
-    return next(filter(is_free, random.sample(range(20_000, 32_000), 1000)))
+    if stated and not is_free(stated):
+        raise DayzeroError(f"port {stated} is already in use; stop what listens there, or use --port $PORT")
+    return stated or next(filter(is_free, random.sample(PORTS, 1000)))
 
 
 def url_of(address: str, port: int) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-
-
-def listeners(port: int) -> set[int | None]:
-    """Return the pids that listen on a port. None stands for a process of another user."""
-    connections = psutil.net_connections("tcp")
-    return {
-        connection.pid
-        for connection in connections
-        if connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port
-    }

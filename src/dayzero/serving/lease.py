@@ -1,6 +1,5 @@
 """The supervisor's client: leases a server for a job, and stops the supervisor."""
 
-import signal
 import socket
 import struct
 import subprocess
@@ -9,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import psutil
 
@@ -16,10 +16,11 @@ from dayzero.errors import DayzeroError
 from dayzero.files import locked
 from dayzero.progress import Say
 from dayzero.records.rounds import RoundRecord
-from dayzero.serving.protocol import Abandoned, Channel, Claim, Grant, Held, Reply, Request, private_file
+from dayzero.serving.protocol import Channel, Claim, Grant, Held, Reply, Request, private_file
 
 LOG = Path(".dayzero", "supervisor.log")
 _SUPERVISOR_LOST = f"the supervisor ended unexpectedly, which stops its server; see {LOG}"
+_CREDENTIALS = struct.Struct("3i")  # pid, uid and gid
 
 
 class Lease:
@@ -37,7 +38,7 @@ class Lease:
     def _ask(self, request: Request) -> Reply:
         try:
             self._channel.send(request)
-            return self._channel.receive(Reply)
+            return cast(Reply, self._channel.receive())
         except ConnectionError:
             return Reply(died=_SUPERVISOR_LOST)
 
@@ -58,13 +59,13 @@ def ask(request: Request, say: Say) -> Reply:
 
 def _final_reply(channel: Channel, say: Say) -> Reply:
     try:
-        while (reply := channel.receive(Reply)).progress:
-            say(reply.progress)
+        while isinstance(answer := channel.receive(), str):
+            say(answer)
     except ConnectionError:
         raise DayzeroError(_SUPERVISOR_LOST) from None
-    if reply.error is not None:
-        raise (Abandoned if reply.abandoned else DayzeroError)(reply.error)
-    return reply
+    if isinstance(answer, Reply):
+        return answer
+    raise answer
 
 
 def _connect() -> Channel | None:
@@ -86,7 +87,7 @@ def _send(request: Request) -> Channel:
         if channel := _connect():
             with suppress(ConnectionError):
                 channel.send(request)
-                channel.receive(Reply)
+                channel.receive()
                 return channel
             channel.close()
         elif spawned is None or spawned.poll() == 0:
@@ -120,9 +121,7 @@ def shut_down() -> bool:
     channel = _connect()
     if channel:
         with closing(channel), suppress(psutil.NoSuchProcess):
-            credentials = channel.connection.getsockopt(
-                socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i")
-            )
-            psutil.Process(struct.unpack("3i", credentials)[0]).send_signal(signal.SIGTERM)
+            peer = channel.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            psutil.Process(_CREDENTIALS.unpack(peer)[0]).terminate()
     with locked(private_file(".busy")):
         return channel is not None

@@ -28,12 +28,8 @@ def unconfirmed_models(launchers: Collection[Launcher], endpoint: Endpoint) -> d
 
     Raises if a server reports that it serves something that is not even a local copy, such as a hub's name.
     """
-    any_uses_gpus = any(launcher.launch.process.devices != () for launcher in launchers)
-    serving = [
-        launcher
-        for launcher in launchers
-        if launcher.serves_http and (launcher.launch.process.devices != () or not any_uses_gpus)
-    ]
+    with_gpus = [launcher for launcher in launchers if launcher.process.devices != ()]
+    serving = [launcher for launcher in with_gpus or launchers if launcher.serves_http]
     models = serving[0].launch.prepared.models if serving else {}
     if not models:
         return {}
@@ -50,17 +46,16 @@ def unconfirmed_models(launchers: Collection[Launcher], endpoint: Endpoint) -> d
 
 def _examine(launcher: Launcher, endpoint: Endpoint) -> tuple[set[str], str]:
     """The verified models that one process is known to have loaded, and any reason to doubt the main one."""
-    launch = launcher.launch
-    paths = weight_mounts(launch.prepared)[0] if launch.process.image else launch.prepared.models
+    prepared, image, calls = launcher.launch.prepared, launcher.process.image, launcher.process.parsed.calls
+    paths = weight_mounts(prepared)[0] if image else prepared.models
     given = {name: str(path) for name, path in paths.items()}
-    calls = launch.process.parsed.calls
     engine = next((call.engine for call in calls if call.engine), None)
-    if not launch.process.image and not engine:
-        loaded = {name for name, path in given.items() if _in_use(launcher.pid, path)}
+    if image or engine:
+        env = launcher.process.env
+        loaded = {name for name in given for call in calls if _is_in_arguments(call, name, given, env)}
     else:
-        loaded = {
-            name for name in given if any(_is_in_arguments(call, name, given, launcher) for call in calls)
-        }
+        family = launcher.reaper.family() if launcher.reaper else []
+        loaded = {name for name, path in given.items() if any(_uses(process, path) for process in family)}
 
     reported, is_random = _reported_weights(endpoint, engine)
     flag, value = RANDOM_WEIGHTS
@@ -84,14 +79,12 @@ def _mentions_path(argument: str, path: str) -> bool:
     return bool(re.search(rf"(?<![\w./-]){re.escape(path)}(?![\w.-])", argument))
 
 
-def _is_in_arguments(call: Invocation, name: str, given: Mapping[str, str], launcher: Launcher) -> bool:
+def _is_in_arguments(call: Invocation, name: str, given: Mapping[str, str], env: Mapping[str, str]) -> bool:
     """Whether the server's own arguments hold the model's path. A shell script may ignore its arguments."""
     if call.script:
         return False
     known: dict[str, str | None] = dict(model_variables(given))
-    known |= {
-        key: Word(f'"{text}"', 0).expand(known.get) for key, text in launcher.launch.process.env.items()
-    }
+    known |= {key: Word(f'"{text}"', 0).expand(known.get) for key, text in env.items()}
     lookup = call.variables(known)
     if name == "model" and call.engine:
         value = call.model and call.model.expand(lookup)
@@ -99,23 +92,14 @@ def _is_in_arguments(call: Invocation, name: str, given: Mapping[str, str], laun
     return any(_mentions_path(word.expand(lookup) or "", given[name]) for word in call.arguments)
 
 
-def _in_use(root: int | None, path: str) -> bool:
-    """Whether a process of the server, other than a shell, has the path as an argument, open or mapped."""
-    if not root:
-        return False
-    try:
-        processes = [psutil.Process(root), *psutil.Process(root).children(recursive=True)]
-    except psutil.Error:
-        return False
-    for process in processes:
-        with suppress(psutil.Error):
-            if process.name() in SHELLS or PurePosixPath(process.exe()).name in SHELLS:
-                continue
+def _uses(process: psutil.Process, path: str) -> bool:
+    """Whether a process other than a shell has the path as an argument, open or mapped."""
+    with suppress(psutil.Error):
+        if process.name() not in SHELLS and PurePosixPath(process.exe()).name not in SHELLS:
             files = [file.path for file in process.open_files()]
             files += [mapping.path for mapping in process.memory_maps()]
             is_argument = any(_mentions_path(word, path) for word in process.cmdline())
-            if is_argument or any(_is_inside(file, path) for file in files):
-                return True
+            return is_argument or any(_is_inside(file, path) for file in files)
     return False
 
 

@@ -1,7 +1,6 @@
 """The nodes of the Slurm allocation that a deployment with `nodes:` runs on. Rank 0 is this node."""
 
 import os
-from dataclasses import dataclass
 
 from dayzero.errors import DayzeroError
 from dayzero.serving import host
@@ -11,21 +10,13 @@ from dayzero.study.deployments import Deployment
 _SLURM_TIMEOUT = 120
 
 
-@dataclass(frozen=True)
-class Allocation:
-    job: str
-    nodes: list[str]
-    """Slurm's names, by rank."""
+def require_allocation(deployment: Deployment) -> list[str]:
+    """Return Slurm's names of the nodes, by rank, or none for a deployment that needs only this host.
 
-    def srun(self, rank: int) -> list[str]:
-        """The prefix to run a command on a rank's node, with all its CPUs and GPUs, beside other steps."""
-        placement = [f"--jobid={self.job}", f"--nodelist={self.nodes[rank]}", "--nodes=1", "--ntasks=1"]
-        options = ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet"]
-        return ["srun", *placement, *options]
-
-
-def allocation_for(deployment: Deployment) -> Allocation:
-    """The allocation that this process runs in. Raises unless it has enough nodes for the deployment."""
+    Raises unless this process runs in an allocation with enough nodes.
+    """
+    if deployment.nodes == 1:
+        return []
     requirement = f"deployments.{deployment.name} has nodes: {deployment.nodes}"
     remedy = (
         "run it with `dayzero run STUDY --profile slurm`, "
@@ -38,20 +29,22 @@ def allocation_for(deployment: Deployment) -> Allocation:
     names = _query_slurm("scontrol", "show", "hostnames", listed[0])
     if len(names) < deployment.nodes:
         raise DayzeroError(f"{requirement}, but the Slurm job {job} has {len(names)}; {remedy}")
-    return Allocation(job, [this_node, *(name for name in names if name != this_node)][: deployment.nodes])
+    return [this_node, *(name for name in names if name != this_node)]
 
 
-def require_allocation(deployment: Deployment) -> None:
-    if deployment.nodes > 1:
-        allocation_for(deployment)
+def srun(deployment: Deployment, rank: int) -> list[str]:
+    """The prefix to run a command on a rank's node, with all its CPUs and GPUs, beside other steps."""
+    node = require_allocation(deployment)[rank]
+    placement = [f"--jobid={os.environ['SLURM_JOB_ID']}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
+    options = ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--quiet"]
+    return ["srun", *placement, *options]
 
 
 def head_variables(deployment: Deployment) -> dict[str, str]:
     """The address that the ranks connect to: this node's address as Slurm knows it, and a free port."""
-    if deployment.nodes == 1:
+    if not (names := require_allocation(deployment)):
         return {}
-    head = allocation_for(deployment).nodes[0]
-    address = _query_slurm("sinfo", "--noheader", "--all", "--Node", f"--nodes={head}", "--format=%o")[0]
+    address = _query_slurm("sinfo", "--noheader", "--all", "--Node", f"--nodes={names[0]}", "--format=%o")[0]
     return {"HEAD_ADDR": address, "HEAD_PORT": str(host.choose_port(None))}
 
 

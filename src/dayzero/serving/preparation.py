@@ -14,7 +14,7 @@ from dayzero.provenance.weights import small_files
 from dayzero.remote import calls
 from dayzero.serving.case_lengths import chat_inputs, require_lengths_fit
 from dayzero.serving.launchers.base import Launch
-from dayzero.serving.launchers.choice import launchers_of, local_launcher_for
+from dayzero.serving.launchers.choice import launcher_for, launchers_of
 from dayzero.serving.launchers.container_spec import needs_weights, weight_mounts
 from dayzero.serving.traffic_checks import preview_round
 from dayzero.study.deployments import Deployment
@@ -62,20 +62,19 @@ def prepare(study: Study, deployment: Deployment, say: Say) -> Prepared:
     for name, root in roots.items():
         log.unlink(missing_ok=True)
         launch = Launch(study.study, deployment, name, os.urandom(3).hex(), engine, log, helper_root=root)
-        helper = local_launcher_for(deployment, launch.process)(launch)
+        helper = launcher_for(deployment, deployment.launches[name])(launch)
         try:
             helper.open(say)
             # Every host is checked against the same lock and gives the same paths, so the last result serves.
             prepared = provenance.prepare(study, deployment, say, WeightsHost(helper.shell, root))
             mounts, timeout = weight_mounts(prepared)[1], deployment.timeouts.probe
             try:
-                prepared.remote_mounts = calls.call(
-                    helper.shell, "links.with_targets", timeout, mounts=mounts
-                )
+                linked = calls.call(helper.shell, "links.with_targets", timeout, mounts=mounts)
             except calls.NoAnswer as error:
                 raise DayzeroError(f"cannot read the links among the weights: {error}") from None
         finally:
             helper.stop()
+        prepared.remote_mounts = linked
     return prepared
 
 
@@ -87,7 +86,7 @@ def weights_elsewhere(deployment: Deployment) -> dict[str, str]:
     volumes: dict[tuple[str, str] | None, str] = {}
     for name in users or list(deployment.launches)[:1]:
         process = deployment.launches[name]
-        volumes.setdefault(local_launcher_for(deployment, process).weights_volume(deployment, process), name)
+        volumes.setdefault(launcher_for(deployment, process).weights_volume(deployment, process), name)
     if None in volumes and len(volumes) > 1:
         raise DayzeroError(
             f"deployments.{deployment.name}: {volumes[None]} would read the weights on this host and others "

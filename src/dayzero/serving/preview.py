@@ -11,7 +11,7 @@ from dayzero.provenance.references import parse
 from dayzero.records.provenance import Provenance
 from dayzero.redaction import conceal
 from dayzero.serving.launchers.base import Launch
-from dayzero.serving.launchers.choice import local_launcher_for
+from dayzero.serving.launchers.choice import launcher_for
 from dayzero.serving.preparation import weights_elsewhere
 from dayzero.study.deployments import MAIN, Deployment, Rank
 from dayzero.study.launch import is_image_file
@@ -29,7 +29,7 @@ def preview(study: Study, deployment: Deployment) -> list[str]:
     masked = Deployment.model_validate(conceal(deployment.stated(), set()))
     for name, process in deployment.launches.items():
         launch = Launch(study.study, masked, name, "xxxxxx", prepared, Path())
-        launcher = local_launcher_for(deployment, process)
+        launcher = launcher_for(deployment, process)
         port = process.port or launcher.default_port
         notes = [f"process {name}"] if name != MAIN else []
         if not port:

@@ -1,15 +1,14 @@
-"""The messages between a job and the supervisor: JSON lines on a socket that only their user can reach."""
+"""The messages between a job and the supervisor, on a socket that only their user can reach."""
 
 import hashlib
-import json
 import os
+import pickle
 import socket
-from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationInfo, field_validator
+from pydantic import BaseModel
 
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
@@ -18,9 +17,9 @@ from dayzero.processes import Identity
 from dayzero.records.notes import Note
 from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.records.starts import StartRecord
+from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
-M = TypeVar("M", bound=BaseModel)
 ALLOCATION = "DAYZERO_ALLOCATION"
 """Inside a Slurm allocation, the deployment that it is for."""
 
@@ -34,16 +33,12 @@ def private_file(suffix: str) -> Path:
     return private_dir() / (hashlib.sha256(place).hexdigest()[:16] + suffix)
 
 
-@lru_cache(maxsize=1)
-def _study_in(text: str) -> Study:
-    return Study.model_validate_json(text)
-
-
 class Abandoned(DayzeroError):
     """The case is skipped, because it has crashed the server twice in this run."""
 
 
-class Claim(BaseModel):
+@dataclass
+class Claim:
     """Asks for a deployment's server. The lease lasts until the connection closes."""
 
     study: Study
@@ -56,25 +51,22 @@ class Claim(BaseModel):
     round: int = 0
     turn: int | None = None
     """A start serves the rounds of one turn only. Checks have none, and take any start."""
-    avoid: list[str] = []
+    avoid: list[str] = field(default_factory=list)
     """Starts that must not serve this round, because they have served other rounds of its case."""
-    observed: dict[str, str] = {}
+    observed: dict[str, str] = field(default_factory=dict)
     """The variables and files of its command, as the run saw them. A held server may have had others."""
     hold: float | None = None
     """Keep the server beyond its owner, until it has been idle for this many seconds."""
 
-    @field_validator("study", mode="wrap")
-    @classmethod
-    def _check_study_once(
-        cls, study: object, check: Callable[[object], Study], info: ValidationInfo
-    ) -> Study:
-        """Each round of a run sends the same study, and checking a large one takes 50 ms."""
-        if isinstance(study, Study):
-            return study
-        return _study_in(json.dumps(study)) if info.mode == "json" else check(study)
+    @property
+    def wanted(self) -> Deployment:
+        return self.study.deployments[self.deployment]
 
 
-class Request(BaseModel):
+@dataclass
+class Request:
+    """Is answered by any number of texts of progress, and then by a `Reply` or a DayzeroError."""
+
     verb: Literal["probe", "start", "claim", "mark", "release", "close"]
     claim: Claim | None = None
     following: Claim | None = None
@@ -83,7 +75,8 @@ class Request(BaseModel):
     record: RoundRecord | None = None
 
 
-class Grant(BaseModel):
+@dataclass
+class Grant:
     endpoint: Endpoint
     start: str
     pins: dict[str, str]
@@ -93,16 +86,13 @@ class Grant(BaseModel):
     """The program for `client: vllm`."""
 
 
-class Reply(BaseModel):
-    progress: str | None = None
-    """With this set, another reply follows."""
-    error: str | None = None
-    abandoned: bool = False
+@dataclass
+class Reply:
     grant: Grant | None = None
     probed: StartRecord | None = None
     died: str | None = None
-    metrics: Metrics = {}
-    notes: list[Note] = []
+    metrics: Metrics = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
 
 
 class Held(BaseModel):
@@ -114,19 +104,21 @@ class Held(BaseModel):
 
 
 class Channel:
+    """Carries pickles, so that a study is not checked again for each round. Both ends are the same user's."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self._lines = connection.makefile("rb")
+        self._stream = connection.makefile("rb")
 
-    def send(self, message: BaseModel) -> None:
-        self.connection.sendall(message.model_dump_json(exclude_defaults=True).encode() + b"\n")
+    def send(self, message: Request | Reply | DayzeroError | str) -> None:
+        self.connection.sendall(pickle.dumps(message))
 
-    def receive(self, kind: type[M]) -> M:
-        line = self._lines.readline()
-        if not line.endswith(b"\n"):
-            raise ConnectionResetError
-        return kind.model_validate_json(line)
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._stream)
+        except (EOFError, pickle.UnpicklingError):  # the other end is gone, perhaps within a message
+            raise ConnectionResetError from None
 
     def close(self) -> None:
-        self._lines.close()
+        self._stream.close()
         self.connection.close()

@@ -61,26 +61,16 @@ def identify(endpoint: Endpoint, *, launched: bool = False) -> Endpoint:
         if launched and error.status not in (401, 403) and not _answers_chat(endpoint):
             raise NotReady(f"it lists no model yet (HTTP {error.status})") from None
         raise
-    if endpoint.model:
-        entry = next((model for model in models if model["id"] == endpoint.model), {})
-    else:
-        entry = models[0]
-    listed = entry.get("max_model_len")
+    name = endpoint.model or models[0]["id"]
+    listed = next((model.get("max_model_len") for model in models if model["id"] == name), None)
     context = endpoint.context or (listed if isinstance(listed, int) else None)
-    return replace(endpoint, model=endpoint.model or str(entry["id"]), context=context)
+    return replace(endpoint, model=str(name), context=context)
 
 
 def _answers_chat(endpoint: Endpoint) -> bool:
     """Whether it serves already, and just has no list of models."""
     body = {"model": "unknown", "max_tokens": 1} | _PROMPTS["/v1/chat/completions"]
     return endpoint.call("/v1/chat/completions", body, timeout=30).status_code == 200
-
-
-def _listed_names(endpoint: Endpoint) -> list[str]:
-    try:
-        return [str(entry["id"]) for entry in endpoint.models()]
-    except NoModels:
-        return []
 
 
 def require_token(endpoint: Endpoint, timeout: float, *, launched: bool = False) -> Endpoint:
@@ -104,9 +94,9 @@ def require_token(endpoint: Endpoint, timeout: float, *, launched: bool = False)
     # If a server has only one of the two routes, the 404 of the other explains nothing.
     message = next((text for status, text in refusals if status != 404), refusals[0][1])
     if set(statuses) == {404}:
-        names = _listed_names(endpoint)
-        if names and endpoint.model not in names:
-            raise DayzeroError(f"{message}; it lists {', '.join(names[:5])}, so correct served_name")
+        with suppress(NoModels):
+            if endpoint.model not in (names := [str(entry["id"]) for entry in endpoint.models()]):
+                raise DayzeroError(f"{message}; it lists {', '.join(names[:5])}, so correct served_name")
         if launched:
             raise NotReady(message)
     if all(300 <= status < 500 and status != 429 for status in statuses):  # waiting would not help

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from dayzero.engines.endpoint import Endpoint, Unreachable
 from dayzero.engines.registry import ENGINES, VARIABLE_PREFIXES
 from dayzero.errors import DayzeroError
 from dayzero.load.words import Vocabulary
-from dayzero.probes.diagnosis import last_line, likely_cause, log_end, root_exception
+from dayzero.probes.diagnosis import last_words, with_logs
 from dayzero.probes.run import across_nodes, before_load, once_ready
 from dayzero.progress import Say
 from dayzero.provenance.prepare import Prepared
@@ -26,7 +25,8 @@ from dayzero.records.starts import INTERRUPTED, LogFacts, ProbeResult, StartReco
 from dayzero.serving import nodes, readiness
 from dayzero.serving.case_lengths import require_lengths_fit
 from dayzero.serving.launchers.base import Launch, Launcher
-from dayzero.serving.launchers.choice import launcher_for, launcher_names
+from dayzero.serving.launchers.choice import launchers_of
+from dayzero.serving.launchers.other_node import launcher_on_any_node
 from dayzero.serving.loaded_weights import unconfirmed_models
 from dayzero.serving.observing import observe
 from dayzero.serving.preparation import prepare
@@ -36,7 +36,6 @@ from dayzero.study.fields import variable
 from dayzero.study.schema import Study
 from dayzero.telemetry.monitor import Monitor
 
-_LOG_LINES = 20
 _PROGRESS_EVERY_S = 15
 
 
@@ -50,6 +49,12 @@ def _variables_for(process: Process, peers: Mapping[str, str]) -> dict[str, str]
         name: value for name, value in peers.items() if name in text or not name.startswith(VARIABLE_PREFIXES)
     }
     return given | process.variables if isinstance(process, Rank) else given
+
+
+def _launcher_names(deployment: Deployment) -> str:
+    """For the record, such as "container" or "apptainer on 2 nodes"."""
+    names = ", ".join(launcher.kind for launcher in launchers_of(deployment)) or "url"
+    return f"{names} on {deployment.nodes} nodes" if deployment.nodes > 1 else names
 
 
 def _warn_of(probes: Sequence[ProbeResult], say: Say) -> None:
@@ -76,11 +81,15 @@ class Server:
         self.monitor: Monitor | None = None
         self._launchers: dict[str, Launcher] = {}
 
+    @property
+    def _logs(self) -> list[Path]:
+        return [self.folder / f"{name}.log" for name in self._launchers]
+
     def probe(self, say: Say, keep_open: Sequence[int]) -> StartRecord:
         """Only run the probes, where the engine would run. A failure becomes the record's `error`."""
         self.folder = Path(".dayzero", "logs", self.study.study, self.deployment.name, "_probing")
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._update_record(launcher=launcher_names(self.deployment))
+        self._update_record(launcher=_launcher_names(self.deployment))
         try:
             self._open(prepare(self.study, self.deployment, say), say, keep_open)
         except (DayzeroError, OSError) as error:
@@ -98,17 +107,15 @@ class Server:
             if not isinstance(error, DayzeroError | OSError):
                 traceback.print_exc()
             self.stop()
-            self._update_record(
-                error=self._with_log(f"the server did not start: {error}"), log_facts=self._log_facts()
-            )
+            message = with_logs(f"the server did not start: {error}", self._logs)
+            self._update_record(error=message, log_facts=self._log_facts())
             raise DayzeroError(self.record.error) from None
 
     def _start(self, say: Say, keep_open: Sequence[int]) -> None:
         deployment = self.deployment
         prepared = prepare(self.study, deployment, say)
         require_lengths_fit(deployment, prepared.tokenizer and prepared.tokenizer.parent)
-        tokenizer = self._usable_tokenizer(prepared.tokenizer)
-        self.endpoint = replace(deployment.endpoint(), tokenizer=tokenizer)
+        self.endpoint = replace(deployment.endpoint(), tokenizer=self._usable_tokenizer(prepared.tokenizer))
         self._open(prepared, say, keep_open)
         _warn_of(self.record.probes, say)
 
@@ -131,35 +138,32 @@ class Server:
                 self.monitor.scrape(replace(self.endpoint, url=launcher.url), name)
         if not self._launchers:
             self.monitor.scrape(self.endpoint, MAIN)
-        notes = chain(self.record.notes, *(launcher.notes for launcher in self._launchers.values()))
+        notes = [entry for launcher in self._launchers.values() for entry in launcher.notes]
         self._update_record(
             error=None,
             observed=self._observed(),
             served_name=self.endpoint.model,
             engine_version=readiness.engine_version(self.endpoint),
-            notes=distinct(notes),
+            notes=distinct(self.record.notes + notes),
             log_facts=self._log_facts(),
         )
 
     def _open(self, prepared: Prepared, say: Say, keep_open: Sequence[int]) -> None:
         """Open every process's launcher, and run the probes that come before the weights load."""
         deployment = self.deployment
-        self._update_record(provenance=prepared.record, launcher=launcher_names(deployment))
+        self._update_record(provenance=prepared.record, launcher=_launcher_names(deployment))
         secrets = secrets_of_sharers(self.study, deployment)
         for name, process in deployment.launches.items():
             log = (self.folder / f"{name}.log").absolute()
-            launch = Launch(
-                self.study.study, deployment, name, self.record.id, prepared, log, keep_open, secrets
-            )
-            self._launchers[name] = launcher_for(deployment, process)(launch)
+            launch = Launch(self.study.study, deployment, name, self.record.id, prepared, log, secrets)
+            self._launchers[name] = launcher_on_any_node(deployment, process)(launch, keep_open)
             self._launchers[name].open(say)
         shells = {name: launcher.shell for name, launcher in self._launchers.items()}
         for name, shell in shells.items():
             self._add_probes(before_load(shell, deployment, name, say, self._probed))
         if head := nodes.head_variables(deployment):
-            self._add_probes(
-                [across_nodes(shells, deployment, (head["HEAD_ADDR"], int(head["HEAD_PORT"])), say)]
-            )
+            address = head["HEAD_ADDR"], int(head["HEAD_PORT"])
+            self._add_probes([across_nodes(shells, deployment, address, say)])
 
     def _confirm_weights(self, say: Say) -> None:
         """Remove from the record each model that the server was not shown to have loaded."""
@@ -180,11 +184,16 @@ class Server:
         now = observe(self.deployment)
         return {name: value for name, value in self.record.observed.items() if now.get(name) == value}
 
+    def flush_logs(self) -> None:
+        """Return when the logs have all that the processes have written so far."""
+        for launcher in self._launchers.values():
+            if launcher.reaper:
+                launcher.reaper.flush_log()
+
     def _log_facts(self) -> dict[str, LogFacts]:
-        log = ENGINES[self.deployment.engine].start_log
-        return {
-            name: LogFacts.model_validate(log.read(self.folder / f"{name}.log")) for name in self._launchers
-        }
+        self.flush_logs()
+        read = ENGINES[self.deployment.engine].start_log.read
+        return {log.stem: LogFacts.model_validate(read(log)) for log in self._logs}
 
     def _usable_tokenizer(self, tokenizer: Path | None) -> str | None:
         """Return the tokenizer's path if it can be loaded, or else record a caveat.
@@ -202,7 +211,7 @@ class Server:
         waiting: list[Launcher] = []
         for name, launcher in self._launchers.items():
             say(f"starting {name} (start budget {timeouts.start:g} s, log {self.folder / name}.log)")
-            process = launcher.launch.process
+            process = launcher.process
             launcher.go(_variables_for(process, peers))
             monitor.watch(name, launcher.shell, launcher.pid, cards=process.devices != ())
             if launcher.serves_http:
@@ -227,13 +236,13 @@ class Server:
             self._update_record(first_token_s=time.monotonic() - asked_at)
 
     def _require_up(self, launcher: Launcher) -> None:
-        route = launcher.launch.process.ready or self.endpoint.dialect.health
+        route = launcher.process.ready or self.endpoint.dialect.health
         readiness.require_health(replace(self.endpoint, url=launcher.url), route)
         launcher.confirm()
 
     def _wait(self, require: Callable[[], None], began: float, say: Say) -> None:
         """Call `require` until it stops raising, the server ends, or the start budget is used up."""
-        budget, last_progress_at = self.deployment.timeouts.start, time.monotonic()
+        timeouts, last_progress_at = self.deployment.timeouts, time.monotonic()
         while True:
             try:
                 return require()
@@ -243,40 +252,28 @@ class Server:
                     hint = "; the server must stay in the foreground" if ended.endswith(" status 0") else ""
                     raise DayzeroError(ended + hint) from None
                 # A server at a url is waited for only while it answers that it is loading.
-                if not self._launchers and (
-                    isinstance(error, Unreachable) or waited > self.deployment.timeouts.idle
-                ):
+                is_loading = isinstance(error, readiness.NotReady) and waited <= timeouts.idle
+                if not (self._launchers or is_loading):
                     raise DayzeroError(f"{error}; start it, or correct the url") from None
-                if waited > budget:
+                if waited > timeouts.start:
                     raise DayzeroError(
-                        f"not ready within its start budget of {budget:g} s (timeouts.start): {error}"
+                        f"not ready within its start budget of {timeouts.start:g} s (timeouts.start): {error}"
                     ) from None
                 if time.monotonic() - last_progress_at > _PROGRESS_EVERY_S:
                     last_progress_at = time.monotonic()
-                    say(f"still starting after {waited:.0f} s: {(self._last_words() or str(error))[:200]}")
+                    doing = last_words(self._logs) or str(error)
+                    say(f"still starting after {waited:.0f} s: {doing[:200]}")
                     if isinstance(error, Unreachable) and len(self._launchers) == 1:
-                        (launcher,) = self._launchers.values()
-                        readiness.refuse_other_port(
-                            launcher.launch.log, launcher.address[1], launcher.launch.process.command
-                        )
+                        (only,) = self._launchers.values()
+                        readiness.refuse_other_port(self._logs[0], only.address[1], only.process.command)
                 time.sleep(min(0.1 + waited / 50, 2))
-
-    def _last_words(self) -> str:
-        """The last line of the process that wrote last. Empty for a server that dayzero did not start."""
-        logs = [log for name in self._launchers if (log := self.folder / f"{name}.log").exists()]
-        if logs and (line := last_line(log_end(max(logs, key=lambda log: log.stat().st_mtime)))):
-            return line
-        return "it has written nothing yet" if self._launchers else ""
 
     def _add_probes(self, probes: list[ProbeResult]) -> None:
         """Record the results, and raise if one failed."""
         self._update_record(probes=self.record.probes + probes)
-        failed = [probe for probe in probes if probe.status == "fail" and not probe.waived]
-        if failed:
-            lines = (
-                f"probe {probe.name} failed: {probe.summary}\n{probe.remedy}".strip() for probe in failed
-            )
-            raise DayzeroError("\n".join(lines))
+        if failed := [probe for probe in probes if probe.status == "fail" and not probe.waived]:
+            lines = [f"probe {probe.name} failed: {probe.summary}\n{probe.remedy}" for probe in failed]
+            raise DayzeroError("\n".join(map(str.strip, lines)))
 
     def vllm_client(self) -> str:
         """The path of the `vllm` program: the engine's own if that is on this host, else the one on PATH."""
@@ -291,8 +288,7 @@ class Server:
         """How the first process that has ended did so, or None if all are running."""
         for name, launcher in self._launchers.items():
             if how := launcher.ended():
-                subject = "it" if name == MAIN else name
-                return f"{subject} {how}"
+                return f"it {how}" if name == MAIN else f"{name} {how}"
         return None
 
     def trouble(self, *, suspect: bool) -> str | None:
@@ -321,26 +317,8 @@ class Server:
             if self.monitor:
                 stops.callback(self.monitor.close)
         with suppress(OSError):
-            if died:
-                died = self._with_log(f"the server died: {died}")
+            died = died and with_logs(f"the server died: {died}", self._logs)
             self._update_record(ended_at=time.time(), died=died)
-
-    def _with_log(self, message: str) -> str:
-        """Add what the logs say. The cause joins the first line, which is all that a table has room for."""
-        causes, errors, tails = [], [], []
-        for name in self._launchers:
-            text = log_end(self.folder / f"{name}.log")
-            if cause := likely_cause(text):
-                causes.append(f"Likely cause: {cause}")
-            if exception := root_exception(text):
-                errors.append(f"The error in {name}.log: {exception}")
-            if text:
-                tail = "".join(f"\n  | {line[:400]}" for line in text.splitlines()[-_LOG_LINES:])
-                tails.append(f"The end of {self.folder / name}.log:{tail}")
-        first, *details = message.splitlines()
-        if explanations := [*dict.fromkeys(causes), *errors]:
-            first = f"{first.rstrip('.')}. {explanations.pop(0)}"
-        return "\n".join([first, *details, *explanations, *tails])
 
     def _update_record(self, **changes: Any) -> None:
         """Change the record and write it. It changes in memory first, so it is right even on a full disk."""

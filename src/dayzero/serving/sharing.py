@@ -1,10 +1,5 @@
 """Lets deployments that differ only in `extra_body` use one start of their server."""
 
-import os
-import shutil
-from pathlib import Path
-
-from dayzero.records.starts import StartRecord
 from dayzero.study.deployments import SERVER_KEYS, Deployment
 from dayzero.study.schema import Study
 
@@ -38,15 +33,3 @@ def secrets_of_sharers(study: Study, deployment: Deployment) -> frozenset[str]:
     sharers = first_sharers(study)
     names = [name for name, first in sharers.items() if first == sharers[deployment.name]]
     return frozenset(secret for name in names for secret in study.deployments[name].secrets())
-
-
-def mirror_start(source: Path, target: Path, record: StartRecord) -> None:
-    """Copy a start's files to another deployment, so that its folder is complete on its own."""
-    record.write(target / "start.json")
-    for file in [*source.glob("*.log"), *source.glob("*.jsonl")]:
-        copy = target / file.name
-        copy.unlink(missing_ok=True)
-        try:
-            os.link(file, copy)  # stays complete even if the supervisor is killed
-        except OSError:
-            shutil.copyfile(file, copy)

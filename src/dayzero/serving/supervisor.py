@@ -5,6 +5,7 @@ rounds of a turn, and what went wrong is remembered for the rest of that run.
 """
 
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -27,19 +28,21 @@ from dayzero.records.notes import note
 from dayzero.records.starts import ProbeResult, StartRecord
 from dayzero.rules.changes import differing
 from dayzero.serving import host
-from dayzero.serving.launchers.choice import launcher_for
+from dayzero.serving.launchers.choice import launchers_of
 from dayzero.serving.protocol import Abandoned, Channel, Claim, Grant, Held, Reply, Request, private_file
 from dayzero.serving.server import Server
-from dayzero.serving.sharing import first_sharers, mirror_start
-from dayzero.study.deployments import Deployment
+from dayzero.serving.sharing import first_sharers
 
 MAX_CRASHES = 2
 _POLL_S = 0.2
 
 
-def _uses_this_host(deployment: Deployment) -> list[bool]:
-    """For each process of the deployment, whether it needs the host lock."""
-    return [launcher_for(deployment, process).uses_this_host for process in deployment.launches.values()]
+def _uses_this_host(claim: Claim) -> bool:
+    return any(launcher.uses_this_host for launcher in launchers_of(claim.wanted))
+
+
+def _kind(claim: Claim) -> str:
+    return "url" if claim.wanted.url else "launched"
 
 
 @dataclass(eq=False)
@@ -61,33 +64,38 @@ class _RunningServer:
 
     def fits(self, claim: Claim) -> bool:
         """Whether this server has the settings, weights and environment that the claim asks for."""
-        deployment, record = claim.study.deployments[claim.deployment], self.server.record
+        wanted, record, last = claim.wanted, self.server.record, self.last_claim
+        if claim.deployment != last.deployment:
+            sharers = first_sharers(claim.study)
+            if sharers[claim.deployment] != sharers.get(last.deployment):
+                return False
         return (
-            claim.study.study == self.last_claim.study.study
-            and (claim.deployment == self.last_claim.deployment or self._is_shared_with(claim))
-            and same_server(deployment.server_settings(), self.server.deployment.server_settings())
-            and pins(claim.study, deployment).items() <= record.provenance.pins.items()
-            and (
-                claim.run == record.run or not (deployment.url or differing(claim.observed, record.observed))
-            )
+            claim.study.study == last.study.study
+            and same_server(wanted.server_settings(), self.server.deployment.server_settings())
+            and pins(claim.study, wanted).items() <= record.provenance.pins.items()
+            and (claim.run == record.run or not (wanted.url or differing(claim.observed, record.observed)))
         )
 
-    def _is_shared_with(self, claim: Claim) -> bool:
-        sharers = first_sharers(claim.study)
-        return sharers[claim.deployment] == sharers.get(self.last_claim.deployment)
-
     def mirror(self) -> None:
+        """Copy the start's files to each other deployment, so that its folder is complete on its own."""
+        source = self.server.folder
         for folder, key in self.mirrors.items():
             with suppress(OSError):  # a full disk fails the round, and must not end the supervisor
-                mirror_start(self.server.folder, folder, self.server.record.model_copy(update={"key": key}))
+                self.server.record.model_copy(update={"key": key}).write(folder / "start.json")
+                for file in [*source.glob("*.log"), *source.glob("*.jsonl")]:
+                    (folder / file.name).unlink(missing_ok=True)
+                    try:
+                        os.link(file, folder / file.name)  # stays complete even if the supervisor is killed
+                    except OSError:
+                        shutil.copyfile(file, folder / file.name)
 
 
 class Supervisor:
     def __init__(self, busy: int, owner: Identity) -> None:
         self._busy_lock = busy
         self._host_lock: int | None = None
-        self._servers: list[_RunningServer] = []
-        """At most one launched server and one at a url, which can be used while the first is held."""
+        self._servers: dict[str, _RunningServer] = {}
+        """At most one that is "launched" and one at a "url", which can be used while the first is held."""
         self._owner = owner
         self._hold: Claim | None = None
         """The claim of `dayzero up`. It lasts while a run starts that server again."""
@@ -98,12 +106,8 @@ class Supervisor:
         self._crashes: Counter[tuple[str, str, str]] = Counter()
 
     @property
-    def _launched(self) -> _RunningServer | None:
-        return next((running for running in self._servers if not running.server.deployment.url), None)
-
-    @property
     def _held(self) -> _RunningServer | None:
-        return self._launched if self._hold else None
+        return self._servers.get("launched") if self._hold else None
 
     def watch(self) -> None:
         """Send SIGTERM to the main thread, whatever it is doing, once nobody needs a server."""
@@ -133,7 +137,7 @@ class Supervisor:
                 self._handle_connection(channel)
 
     def _handle_connection(self, channel: Channel) -> None:
-        request = channel.receive(Request)
+        request: Request = channel.receive()
         claim = request.claim
         assert claim
         with self._shutdown_lock:
@@ -142,52 +146,41 @@ class Supervisor:
 
         def say(text: str) -> None:
             with suppress(ConnectionError):  # a start goes on for the next job when this one is gone
-                channel.send(Reply(progress=text))
+                channel.send(text)
 
         self._reap_exited()
         reply = Reply()
         try:
-            match request.verb:
-                case "probe":
-                    reply.probed = self._probe(claim, say)
-                case "start":
-                    self._server_for(claim, say)
-                case "close":
-                    self._close_starts(request.following, say)
-                case _:
-                    running = self._server_for(claim, say)
-                    reply.grant = self._grant(running, claim)
+            if request.verb == "probe":
+                reply.probed = self._probe(claim, say)
+            elif request.verb == "close":
+                self._stop_all(request.following, say)
+            else:
+                running = self._server_for(claim, say)
+                reply.grant = self._grant(running, claim) if request.verb == "claim" else None
         except (DayzeroError, OSError) as error:
-            reply = Reply(error=str(error), abandoned=isinstance(error, Abandoned))
+            channel.send(error if isinstance(error, Abandoned) else DayzeroError(str(error)))
+            return
         channel.send(reply)
         if reply.grant:
             self._serve_lease(channel, running)
 
-    def _close_starts(self, following: Claim | None, say: Say) -> None:
-        for running in list(self._servers):
-            is_needed = following and running.fits(following) and not running.must_restart(following)
-            if not (running is self._held or is_needed):
-                self._stop(running)
-                say(f"the start has ended; its record and telemetry are in {running.server.folder}")
-
     def _probe(self, claim: Claim, say: Say) -> StartRecord:
-        deployment = claim.study.deployments[claim.deployment]
-        server = Server(claim.study, deployment, claim.run)
-        if not all(_uses_this_host(deployment)):
+        server = Server(claim.study, claim.wanted, claim.run)
+        if not _uses_this_host(claim):
             return server.record.model_copy(update={"notes": [note("probed_in_pod")]})
         if self._held:  # it was probed at its start, and probes beside it would find its GPUs occupied
             return server.record.model_copy(update={"notes": [note("held_not_probed")]})
         self._stop_all()
-        self._lock_host(deployment, say)
-        record = server.probe(say, self._locks())
+        record = server.probe(say, self._locks(claim, say))
         self._probed[claim.run, claim.deployment] = [] if record.error else record.probes
         return record
 
-    def _lock_host(self, deployment: Deployment, say: Say) -> None:
-        self._host_lock = self._host_lock or host.lock_host(deployment.timeouts.host, say)
-        host.end_strays()
-
-    def _locks(self) -> list[int]:
+    def _locks(self, claim: Claim, say: Say) -> list[int]:
+        """Take the host lock if the claim needs it, and return the locks that its processes inherit."""
+        if _uses_this_host(claim):
+            self._host_lock = self._host_lock or host.lock_host(claim.wanted.timeouts.host, say)
+            host.end_strays()
         return [self._busy_lock, *filter(None, [self._host_lock])]
 
     def _serve_lease(self, channel: Channel, running: _RunningServer) -> None:
@@ -195,8 +188,9 @@ class Supervisor:
         assert monitor
         monitor.watch_client(running.last_claim.owner.pid, running.server.deployment.url)
         requests_have_ended = False  # a round marks once before its requests, and once after
-        while (request := channel.receive(Request)).verb == "mark":
+        while (request := channel.receive()).verb == "mark":
             monitor.mark(calibrate=requests_have_ended)
+            running.server.flush_logs()  # the round reads them next, for what was compiled
             requests_have_ended = True
             channel.send(Reply())
         metrics, notes = monitor.usage(request.record) if request.record else ({}, [])
@@ -210,9 +204,7 @@ class Supervisor:
             raise Abandoned(
                 f"abandoned for this run, because {claim.case} crashed the server {MAX_CRASHES} times"
             )
-        at_url = bool(claim.study.deployments[claim.deployment].url)
-        alike = (running for running in self._servers if bool(running.server.deployment.url) == at_url)
-        if (running := next(alike, None)) and running.fits(claim):
+        if (running := self._servers.get(_kind(claim))) and running.fits(claim):
             if not running.must_restart(claim):
                 return running
             held = "held " if self._hold else ""
@@ -227,29 +219,26 @@ class Supervisor:
             raise DayzeroError(
                 f"`dayzero up` holds a server with {other} here; run `dayzero down`, then this again"
             )
-        if self._hold and not at_url and self._hold.deployment != claim.deployment:
+        if self._hold and not claim.wanted.url and self._hold.deployment != claim.deployment:
             self._release_hold()  # the held server died, and a hold does not pass to another deployment
         self._stop_all()
         return self._start(claim, say)
 
     def _start(self, claim: Claim, say: Say) -> _RunningServer:
-        deployment = claim.study.deployments[claim.deployment]
-        others = list(self._servers)
+        probed = self._probed.get((claim.run, claim.deployment), [])
         try:
-            if any(_uses_this_host(deployment)):
-                self._lock_host(deployment, say)
-            probed = self._probed.get((claim.run, claim.deployment), [])
-            running = _RunningServer(Server(claim.study, deployment, claim.run, probed), claim)
-            self._servers.append(running)  # so that a signal during the start stops it too
-            running.server.start(say, self._locks())
+            locks = self._locks(claim, say)
+            running = _RunningServer(Server(claim.study, claim.wanted, claim.run, probed), claim)
+            self._servers[_kind(claim)] = running  # so that a signal during the start stops it too
+            running.server.start(say, locks)
         except (DayzeroError, OSError) as error:
-            self._servers = others
+            self._servers.pop(_kind(claim), None)
             self._failed_starts[claim.run, claim.deployment] = str(error).partition("\n")[0]
             raise
         return running
 
     def _grant(self, running: _RunningServer, claim: Claim) -> Grant:
-        server, deployment = running.server, claim.study.deployments[claim.deployment]
+        server, deployment = running.server, claim.wanted
         running.last_claim, server.deployment = claim, deployment
         running.turn = claim.turn or running.turn
         results = ResultsDir.of(claim.study.study)
@@ -270,7 +259,7 @@ class Supervisor:
         )
 
     def _reap_exited(self) -> None:
-        for running in list(self._servers):
+        for running in list(self._servers.values()):
             if ended := running.server.ended():
                 self._stop(running, ended)
 
@@ -280,15 +269,17 @@ class Supervisor:
             self._probed.clear()
         running.server.stop(died)
         running.mirror()
-        self._servers.remove(running)
-        if self._host_lock and not self._launched:
+        del self._servers[_kind(running.last_claim)]
+        if self._host_lock and "launched" not in self._servers:
             host.end_strays()
 
-    def _stop_all(self) -> None:
-        """Stop every server but a held one."""
-        for running in list(self._servers):
-            if running is not self._held:
+    def _stop_all(self, following: Claim | None = None, say: Say = lambda _: None) -> None:
+        """Stop every server but a held one, and one that can serve the `following` claim."""
+        for running in list(self._servers.values()):
+            is_needed = following and running.fits(following) and not running.must_restart(following)
+            if not (running is self._held or is_needed):
                 self._stop(running)
+                say(f"the start has ended; its record and telemetry are in {running.server.folder}")
 
     def _release_hold(self) -> None:
         self._hold = None

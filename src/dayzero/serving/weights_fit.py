@@ -15,22 +15,14 @@ from dayzero.study.schema import Study
 from dayzero.study.weights import Model
 
 _GIB = 2**30
-_LARGEST_GIB = {
-    "t4": 16,
-    "l4": 24,
-    "a10": 24,
-    "a10g": 24,
-    "l20": 48,
-    "l40": 48,
-    "l40s": 48,
-    "a40": 48,
-    "a100": 80,
-    "a800": 80,
-    "h100": 94,
-    "h800": 94,
-    "h20": 141,
-    "h200": 141,
-    "b200": 192,
+_NAMES_BY_GIB = {
+    16: ("t4",),
+    24: ("l4", "a10", "a10g"),
+    48: ("l20", "l40", "l40s", "a40"),
+    80: ("a100", "a800"),
+    94: ("h100", "h800"),
+    141: ("h20", "h200"),
+    192: ("b200",),
 }
 """The most memory that a GPU of each name is sold with, for a study that states no `memory_gib`."""
 _MEMORY_SAVING_FLAG = re.compile(r"quantization|^-q$|offload|cpu-moe|gpu-layers|^-ngl$|override-tensor|^-ot$")
@@ -63,7 +55,8 @@ def fit_warning(study: Study, deployment: Deployment) -> str | None:
 
 def _memory_gib(expect: Hardware) -> float | None:
     words = re.findall(r"[a-z\d]+", (expect.model or "").lower())
-    return expect.memory_gib or next((_LARGEST_GIB[word] for word in words if word in _LARGEST_GIB), None)
+    sold_with = (gib for word in words for gib, names in _NAMES_BY_GIB.items() if word in names)
+    return expect.memory_gib or next(sold_with, None)
 
 
 def _gpus_for_one_copy(deployment: Deployment, process: Process) -> int | None:

@@ -15,8 +15,7 @@ from dayzero.records.notes import Note, note
 from dayzero.records.rounds import Metrics, RoundRecord
 from dayzero.records.telemetry import Sample, read_samples
 from dayzero.shell import Shell
-from dayzero.telemetry.client_host import ClientHost
-from dayzero.telemetry.sources import Gauges, Sampler
+from dayzero.telemetry.sources import ClientHost, Gauges, Sampler
 
 MARK_WAIT_S = 5.0
 _BOOKMARK_EVERY_S = 10

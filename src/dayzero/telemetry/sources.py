@@ -1,10 +1,19 @@
 """The sources of samples. The monitor asks for each sample, so all get their time from one clock."""
 
+import ipaddress
+import os
+import socket
 from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
 
 from dayzero.engines.endpoint import Endpoint, Unreachable
 from dayzero.engines.prometheus import read_samples
+from dayzero.hardware import system
+from dayzero.processes import listeners
 from dayzero.remote import calls
+from dayzero.remote.scripts.sampler import Cpu, host_state
 from dayzero.shell import Shell
 
 _ANSWER_TIMEOUT_S = 45  # npu-smi on a busy host takes many seconds
@@ -27,8 +36,8 @@ class Sampler:
             child.send({"calibrate": calibrate})
             return dict(child.receive(_ANSWER_TIMEOUT_S))
         except calls.NoAnswer as error:
-            self._stop()
             self._failure = error
+            self._stop()
             raise
 
     def _start(self) -> calls.Child:
@@ -47,6 +56,60 @@ class Sampler:
     def close(self) -> None:
         self._starts_left = 0
         self._stop()
+
+
+class ClientHost:
+    """Samples the host that the client runs on, and how much of its CPU time the study itself uses.
+
+    `url` is given for a server that dayzero did not launch, and that no sampler watches.
+    """
+
+    def __init__(self, url: str | None) -> None:
+        self._url = url
+        self._cpu = Cpu()
+        self._run_pid: int | None = None
+        self._run_tree: system.Tree | None = None
+        self._servers: list[system.Tree] | None = None
+
+    def count_as_own(self, pid: int) -> None:
+        """Count this process and its descendants as the study's own. The rounds' jobs start under it."""
+        if pid != self._run_pid:
+            self._run_pid, self._run_tree = pid, system.Tree(pid)
+
+    def read(self, calibrate: bool = False) -> dict[str, Any]:
+        own = self._own_processes()
+        cpu_s = self._cpu.read(own).get("cpu_s") if own else None
+        return {"host": host_state(calibrate) | {"own_s": cpu_s}}
+
+    def _own_processes(self) -> dict[int, system.Stat] | None:
+        """Find the study's processes. None if the server runs on this host but cannot be found."""
+        if self._url and self._servers is None:
+            if (pids := _listening_pids(self._url)) is None:
+                return None
+            self._servers = [system.Tree(pid) for pid in pids]
+        processes = self._run_tree.scan() if self._run_tree else {}
+        # The servers that this process launched are counted by their own samplers.
+        launched = system.with_descendants({os.getpid()}, processes)
+        own = {pid: stat for pid, stat in processes.items() if pid not in launched}
+        if this_process := system.read_stat(os.getpid()):
+            own[os.getpid()] = this_process
+        for server in self._servers or ():
+            own |= server.scan()
+        return own
+
+
+def _listening_pids(url: str) -> set[int] | None:
+    """The pids that serve `url` on this host. Empty if it is on another host, None if they are hidden."""
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    try:
+        addresses = {str(found[4][0]) for found in socket.getaddrinfo(parts.hostname, port)}
+        local = {entry.address for interface in psutil.net_if_addrs().values() for entry in interface}
+        if not any(address in local or ipaddress.ip_address(address).is_loopback for address in addresses):
+            return set()
+        return set(filter(None, listeners(port))) or None
+    except (OSError, psutil.Error):
+        return None
 
 
 class Gauges:
@@ -92,6 +155,4 @@ def parse_gauges(text: str, endpoint: Endpoint) -> dict[str, float]:
         name: max(by_replica.values()) if name == "cache_usage" else sum(by_replica.values())
         for name, by_replica in values.items()
     }
-    if not found:
-        return {}
-    return dict.fromkeys(dialect.absent_until_counted, 0.0) | found
+    return dict.fromkeys(dialect.absent_until_counted, 0.0) | found if found else {}

@@ -1,7 +1,5 @@
 """Starts the ranks of the AllReduce probe, and kills them if they hang."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

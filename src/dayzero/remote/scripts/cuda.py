@@ -3,8 +3,6 @@
 It also times the memory of the first card.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

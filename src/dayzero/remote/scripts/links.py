@@ -1,7 +1,5 @@
 """Finds what must be mounted so that symbolic links still lead somewhere inside a container."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath

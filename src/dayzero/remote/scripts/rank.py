@@ -1,7 +1,5 @@
 """One rank of the AllReduce probe. torch.distributed.run starts it, with its backend and deadline."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Answers each line of input with one sample, and ends when its input closes."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

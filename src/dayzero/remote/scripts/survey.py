@@ -1,7 +1,5 @@
 """Reads everything about the environment that can be read without starting a device."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import platform
@@ -25,7 +23,12 @@ def before_load(cards: bool) -> dict[str, Any]:
 
 
 def once_ready(pid: int | None, cards: bool) -> dict[str, Any]:
-    workers = list(system.allowed(system.Tree(pid).scan()))
+    workers = []
+    for member, stat in system.Tree(pid).scan().items():
+        status = system.fields(f"/proc/{member}/status")
+        if cpus := status.get("Cpus_allowed_list"):
+            nodes = status.get("Mems_allowed_list")
+            workers.append({"pid": member, "name": stat.name, "cpus": cpus, "nodes": nodes})
     return {**_accelerator(cards), "workers": workers, "nodes": system.numa_nodes()}
 
 

@@ -1,7 +1,5 @@
 """Decodes a clip with each library that engines use for video. Each gives the middle pixel of every frame."""
 
-from __future__ import annotations
-
 import base64
 import importlib
 import shutil

@@ -10,8 +10,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -24,17 +23,9 @@ from dayzero.progress import Say
 from dayzero.provenance.hashing import make_once
 from dayzero.provenance.prepare import Prepared
 from dayzero.serving import host
-from dayzero.serving.launchers.base import (
-    Launch,
-    Launcher,
-    continued_line,
-    export_lines,
-    owner_marks,
-    visible_devices,
-)
-from dayzero.serving.launchers.container_spec import ENGINE, ContainerSpec, settings_of, wants_cards
-from dayzero.serving.launchers.containerized import call, shell_inside
-from dayzero.serving.reaper import Reaper
+from dayzero.serving.launchers.base import Launch, continued_line, export_lines
+from dayzero.serving.launchers.container_spec import ENGINE, ContainerSpec, settings_of
+from dayzero.serving.launchers.containerized import InImage, call
 from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment
 from dayzero.study.fields import fingerprint
@@ -46,17 +37,15 @@ UNPACK = "--unsquash"
 HOME = "/home/dayzero"
 
 
-class InApptainer(Launcher):
+class InApptainer(InImage):
     kind = "apptainer"
-    _unpacking: Reaper | None = None
-    _scratch_remover: Reaper | None = None
 
-    def __init__(self, launch: Launch) -> None:
-        super().__init__(launch)
-        self._settings = settings_of(launch.deployment)
+    def __init__(self, launch: Launch, keep_open: Sequence[int] = ()) -> None:
+        super().__init__(launch, keep_open)
+        self._settings = settings_of(self.deployment)
         self._options = [shlex.split(option) for option in self._settings.options]
         self._unpacks = any(UNPACK in words for words in self._options)
-        image = str(launch.process.image)
+        image = str(self.process.image)
         pinned = launch.prepared.record.images.get(image, image)
         self._own_file = launch.prepared.image_files.get(image)
         self._file = self._own_file or _pulled_file(pinned)
@@ -85,62 +74,49 @@ class InApptainer(Launcher):
             prepared.record.image_files[image] = sha256
 
     def describe(self, port: int) -> list[str]:
-        self.spec, scratch = ContainerSpec(self.launch, port, host=self._settings.publish), Path("/SCRATCH")
+        self.spec = ContainerSpec(self.launch, port, host=self._settings.publish)
         lines = [] if self._own_file else [f"# docker://{self.spec.image} is pulled to {self._file}"]
         if self._unpacks:
             lines.append(f"# {self._file} is unpacked once for each start")
-        return [
-            *lines,
-            continued_line(self._exec_arguments(scratch)),
-            "# In it, once the probes have passed:",
-            *export_lines(self._public_variables()),
-            *self.spec.command_lines(),
-        ]
+        lines.append(continued_line(self._exec_arguments(scratch=Path("/SCRATCH"))))
+        lines.append("# In it, once the probes have passed:")
+        return [*lines, *export_lines(self._public_variables()), *self.spec.command_lines()]
 
     def open(self, say: Say) -> None:
-        port = host.choose_port(self.launch.process.port)
+        port = host.choose_port(self.process.port)
         self.address = self._settings.local_address, port
         self.url = host.url_of(*self.address)
         self.spec = ContainerSpec(self.launch, port, host.owner(), self._settings.publish)
         del self.spec.private["DAYZERO_MAIN"]
-        inside = self._public_variables() | self.spec.private | owner_marks()
-        self._env = os.environ | owner_marks() | _passed_through(inside)
+        inside = self._public_variables() | self.spec.private | host.owner_marks()
+        self._env = os.environ | host.owner_marks() | _passed_through(inside)
 
         scratch = self._make_scratch(say)
         self._compiled_folder.mkdir(parents=True, exist_ok=True)
         if self._unpacks:
             self._unpack(scratch, say)
-        self._image_shell = Shell(list(chain(*self._exec_arguments(scratch))), self._env)
-        self._require_usable()
-        self.shell = shell_inside(self._image_shell, self.launch, self.address)
+        bare = Shell(list(chain(*self._exec_arguments(scratch))), self._env)
+        self._require_usable(bare)
+        self._attach(bare)
 
     def go(self, peers: Mapping[str, str]) -> None:
-        argv = [*self._image_shell.prefix, "sh", "-c", f"exec {ENGINE}"]
-        self._reaper = self._using_scratch.reaper(argv, self._env | _passed_through(peers))
-        self.pid = self._reaper.pid
-
-    def stop(self) -> None:
-        for reaper in self._reaper, self._unpacking, self._scratch_remover:
-            if reaper:
-                reaper.stop()
+        argv = [*self._bare.prefix, "sh", "-c", f"exec {ENGINE}"]
+        self.reaper = self._run(argv, self._env | _passed_through(peers))
+        self.pid = self.reaper.pid
 
     def _make_scratch(self, say: Say) -> Path:
         """Make a folder for /tmp and the home folder, and remove those that a killed run left."""
-        launch = self.launch
         stated = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
         parent = Path(stated or tempfile.gettempdir()).absolute()
         owner_prefix = f"dayzero-apptainer-{fingerprint(host.owner())}-"
-        start_prefix = f"{owner_prefix}{fingerprint(launch.start)}-"
-        leftovers = [
-            str(path) for path in parent.glob(f"{owner_prefix}*") if not path.name.startswith(start_prefix)
-        ]
-        if leftovers:
+        start_prefix = f"{owner_prefix}{fingerprint(self.launch.start)}-"
+        if leftovers := set(parent.glob(f"{owner_prefix}*")) - set(parent.glob(f"{start_prefix}*")):
             say(f"removing {len(leftovers)} scratch folder(s) that a killed run left")
-            Shell(_REMOVE).run(leftovers, timeout=launch.deployment.timeouts.pull)
+            Shell(_REMOVE).run(list(map(str, leftovers)), timeout=self.timeouts.pull)
         scratch = Path(tempfile.mkdtemp(prefix=start_prefix, dir=parent))
-        self._scratch_remover = launch.reaper(["sleep", "infinity"], self._env, [*_REMOVE, str(scratch)])
-        # Reapers started through this inherit the remover's pipe, so the folder stays until all have ended.
-        self._using_scratch = replace(launch, keep_open=[*launch.keep_open, self._scratch_remover.lifeline])
+        remover = self._run(["sleep", "infinity"], self._env, [*_REMOVE, str(scratch)])
+        # Later reapers inherit the remover's pipe, so the folder stays until all have ended.
+        self._keep_open.append(remover.lifeline)
         for name in "home", "tmp":
             (scratch / name).mkdir()
         return scratch
@@ -149,23 +125,18 @@ class InApptainer(Launcher):
         say(f"unpacking the image into {scratch}")
         argv = [*self._settings.program, "--quiet", "build", "--sandbox", f"{scratch}/image", str(self._file)]
         temporary = dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), str(scratch))
-        self._unpacking = self._using_scratch.reaper(["env", *argv], self._env | temporary)
-        if self._unpacking.succeeds_within(self.launch.deployment.timeouts.pull):
+        unpacking = self._run(["env", *argv], self._env | temporary)
+        if unpacking.succeeds_within(self.timeouts.pull):
             return
-        if ended := self._unpacking.ended():
-            raise DayzeroError(
-                f"cannot unpack {self._file} into {scratch}: it {ended}: {self.launch.end_of_log()}"
-            )
+        if ended := unpacking.ended():
+            raise DayzeroError(f"cannot unpack {self._file} into {scratch}: it {ended}: {self._end_of_log()}")
         raise DayzeroError(f"{self._file} was not unpacked within timeouts.pull; raise it")
 
-    def _require_usable(self) -> None:
+    def _require_usable(self, bare: Shell) -> None:
         """Run the image once, so that a failure of Apptainer is not reported as a failed probe."""
-        script = f"test -e /proc/{os.getpid()} || echo hidden"
-        timeout = self.launch.deployment.timeouts.probe
+        argv = ["sh", "-c", f"test -e /proc/{os.getpid()} || echo hidden"]
         try:
-            output = call(
-                self._image_shell, ["sh", "-c", script], "Apptainer cannot run the image", timeout=timeout
-            )
+            output = call(bare, argv, "Apptainer cannot run the image", timeout=self.timeouts.probe)
         except DayzeroError as error:
             if "fuse" not in str(error).lower() or self._unpacks:
                 raise
@@ -181,7 +152,7 @@ class InApptainer(Launcher):
 
         Not --compat: it would hide the engine from the sampler, and InfiniBand from the engine.
         """
-        deployment, volumes = self.launch.deployment, self._settings.volumes
+        vendor, volumes = self.deployment.expect.vendor, self._settings.volumes
         lines = [[*self._settings.program, "--quiet", "exec"], ["--cleanenv"], ["--no-eval"]]
         lines += [["--writable-tmpfs"], ["--no-mount", "cwd"]]
         lines += [["--home", f"{scratch / 'home'}:{HOME}"], ["--pwd", HOME]]
@@ -190,13 +161,12 @@ class InApptainer(Launcher):
         taken = {volume.split(":")[:2][-1] for volume in volumes}
         lines += [["--bind", f"{path}:{inside}"] for inside, path in writable.items() if inside not in taken]
         if self.spec.devices != ():
-            lines += [["--bind", f"{path}:{path}:ro"] for path in deployment.expect.vendor.driver_files]
-        if wants_cards(self.spec, deployment, None):
-            lines += [[option] for option in deployment.expect.vendor.apptainer_options]
+            lines += [["--bind", f"{path}:{path}:ro"] for path in vendor.driver_files]
+        if self.spec.wants_gpus:
+            lines += [[option] for option in vendor.apptainer_options]
         lines += [["--bind", os.path.expanduser(volume)] for volume in volumes]  # noqa: PTH111
-        lines += [
-            ["--mount", _read_only_mount(path, inside)] for inside, path in self.spec.local_mounts().items()
-        ]
+        for inside, path in self.spec.local_mounts().items():
+            lines.append(["--mount", _csv_row("type=bind", f"source={path}", f"destination={inside}", "ro")])
         options = ([word for word in words if word != UNPACK] for words in self._options)
         return [*lines, *filter(None, options), [str(scratch / "image" if self._unpacks else self._file)]]
 
@@ -205,26 +175,20 @@ class InApptainer(Launcher):
         names = [vendor.visible_variable for vendor in VENDORS.values()]
         allowed = {name: os.environ[name] for name in names if name in os.environ}
         own = {name: value for name, value in self.spec.variables.items() if name != "DAYZERO_GO"}
-        return own | allowed | visible_devices(self.launch)
+        return own | allowed | self._visible_devices()
 
 
-def _read_only_mount(source: str, inside: str) -> str:
-    """Build the value of a read-only --mount. It is a row of CSV, so a path may hold commas and colons."""
+def _csv_row(*fields: str) -> str:
+    """The value of --mount is a row of CSV, so a path may hold commas and colons."""
     row = io.StringIO()
-    csv.writer(row, lineterminator="").writerow(
-        ["type=bind", f"source={source}", f"destination={inside}", "ro"]
-    )
+    csv.writer(row, lineterminator="").writerow(fields)
     return row.getvalue()
 
 
 def _passed_through(variables: Mapping[str, str]) -> dict[str, str]:
     """Name the variables so that Apptainer sets them inside. Unlike --env, this keeps them out of argv."""
-    return {
-        f"{prefix}{name}": value
-        for name, value in variables.items()
-        if name.isidentifier()
-        for prefix in ("APPTAINERENV_", "SINGULARITYENV_")
-    }
+    names, prefixes = filter(str.isidentifier, variables), ("APPTAINERENV_", "SINGULARITYENV_")
+    return {f"{prefix}{name}": variables[name] for name in names for prefix in prefixes}
 
 
 def _pulled_file(pinned: str) -> Path:
@@ -241,12 +205,5 @@ def _pull(pinned: str, deployment: Deployment, say: Say) -> None:
     say(f"pulling {pinned}")
     # Apptainer's own cache would keep a second copy in the home folder, which often has a small quota.
     argv = ["--quiet", "pull", "--force", "--disable-cache", str(file), f"docker://{pinned}"]
-    timeout = deployment.timeouts.pull
-    call(
-        Shell(program),
-        argv,
-        failure,
-        timeout=timeout,
-        if_slow="raise timeouts.pull",
-        preexec_fn=die_with_parent,
-    )
+    timeout, remedy = deployment.timeouts.pull, "raise timeouts.pull"
+    call(Shell(program), argv, failure, timeout=timeout, if_slow=remedy, preexec_fn=die_with_parent)

@@ -3,6 +3,7 @@
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,7 +12,6 @@ from dayzero.errors import DayzeroError
 from dayzero.progress import Say
 from dayzero.provenance.prepare import Prepared
 from dayzero.records.notes import Note
-from dayzero.serving import host
 from dayzero.serving.reaper import ProcessSpec, Reaper
 from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment, Process
@@ -28,24 +28,10 @@ class Launch:
     """The id of this start."""
     prepared: Prepared
     log: Path
-    keep_open: Sequence[int] = ()
     other_secrets: frozenset[str] = frozenset()
     """The secrets of the other deployments that share this start."""
     helper_root: str | None = None
     """With this, `open` gives a helper: a container without GPUs, to fetch and hash weights there."""
-
-    @property
-    def process(self) -> Process:
-        return self.deployment.launches[self.name]
-
-    def end_of_log(self) -> str:
-        return self.log.read_text(errors="replace").strip()[-600:] if self.log.exists() else ""
-
-    def reaper(self, argv: Sequence[str], env: Mapping[str, str], cleanup: Sequence[str] = ()) -> Reaper:
-        """Run a program whose output is the process's log, and that does not outlive the supervisor."""
-        grace = self.deployment.timeouts.stop
-        secrets = sorted(self.deployment.secrets() | self.other_secrets)
-        return Reaper(ProcessSpec(argv, env, str(self.log), grace, secrets, cleanup), self.keep_open)
 
 
 class Launcher(ABC):
@@ -64,23 +50,27 @@ class Launcher(ABC):
     """The port of a process that states none. None stands for any free port."""
 
     shell: Shell
-    url: str
+    url = ""
     """Where dayzero reaches it."""
-    address: tuple[str, int]
+    address = "", 0
     """Where the deployment's other processes reach it."""
     pid: int | None = None
     """Its root process, as `shell` sees it. None when every process that `shell` sees is the server's."""
-    _reaper: Reaper | None = None
-    """The program that runs for as long as the process does."""
+    reaper: Reaper | None = None
+    """Of the program that runs for as long as the process does, and that writes its log."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, launch: Launch, keep_open: Sequence[int] = ()) -> None:
+        """The descriptors in `keep_open`, such as the host lock, stay open until all that it runs is gone."""
+        self.launch, self.deployment, self.timeouts = launch, launch.deployment, launch.deployment.timeouts
+        self.process = launch.deployment.launches[launch.name]
         self.notes: list[Note] = []
+        self._keep_open = list(keep_open)
+        self._stops = ExitStack()
 
     @property
     def serves_http(self) -> bool:
         """If not, its `url` is not used, and it is ready once the deployment generates a token."""
-        return self.launch.process.ready is not False
+        return self.process.ready is not False
 
     @classmethod
     def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say, *, for_others: bool) -> None:
@@ -99,7 +89,7 @@ class Launcher(ABC):
 
     def describe(self, port: int) -> list[str]:
         """Show what `open` and `go` would run, for `plan`."""
-        return [self.launch.process.command]
+        return [self.process.command]
 
     @abstractmethod
     def open(self, say: Say) -> None:
@@ -111,7 +101,7 @@ class Launcher(ABC):
 
     def confirm(self) -> None:
         """Raise unless the server that answers at `url` is the one that was started."""
-        if self._reaper and host.listeners(self.address[1]) - self._reaper.family():
+        if self.reaper and not self.reaper.owns_port(self.address[1]):
             raise DayzeroError(
                 f"port {self.address[1]} is in use by a process that the command did not start; "
                 "stop that process, or give `image:` if the command runs a container"
@@ -119,28 +109,37 @@ class Launcher(ABC):
 
     def ended(self) -> str | None:
         """How it ended, such as "exited with status 1", or None. Asked several times a second."""
-        return self._reaper.ended() if self._reaper else None
+        return self.reaper.ended() if self.reaper else None
 
     def stop(self) -> None:
-        """Stop it, and return when all its processes are gone."""
-        if self._reaper:
-            self._reaper.stop()
+        """Stop all that it has started, the newest first, and return when all its processes are gone."""
+        self._stops.close()
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cleanup: Sequence[str] = (),
+        log: Path | None = None,
+    ) -> Reaper:
+        """Run a program until `stop`, or until the supervisor ends. Its output is the process's log."""
+        secrets = sorted(self.deployment.secrets() | self.launch.other_secrets)
+        spec = ProcessSpec(argv, {**env}, str(log or self.launch.log), self.timeouts.stop, secrets, cleanup)
+        reaper = Reaper(spec, self._keep_open)
+        self._stops.callback(reaper.stop)
+        return reaper
+
+    def _visible_devices(self) -> dict[str, str]:
+        devices, name = self.process.devices, self.deployment.expect.vendor.visible_variable
+        return {} if devices is None else {name: ",".join(map(str, devices))}
+
+    def _end_of_log(self) -> str:
+        log = self.launch.log
+        return log.read_text(errors="replace").strip()[-600:] if log.exists() else ""
 
 
 def model_variables(paths: Mapping[str, object]) -> dict[str, str]:
     return {model_variable(name): str(path) for name, path in paths.items()}
-
-
-def visible_devices(launch: Launch) -> dict[str, str]:
-    devices = launch.process.devices
-    name = launch.deployment.expect.vendor.visible_variable
-    return {} if devices is None else {name: ",".join(map(str, devices))}
-
-
-def owner_marks() -> dict[str, str]:
-    """The variables by which the next start finds what a killed one left on this host."""
-    # Without SPT_NOENV, setproctitle (which vLLM and SGLang use) would overwrite the mark.
-    return {host.OWNER: host.owner(), "SPT_NOENV": "1"}
 
 
 def export_lines(variables: Mapping[str, str]) -> list[str]:

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import tarfile
 import time
+from collections.abc import Sequence
 from ipaddress import ip_address
 from itertools import chain
 from pathlib import Path
@@ -25,14 +26,8 @@ from dayzero.provenance.prepare import Prepared
 from dayzero.records.notes import note
 from dayzero.serving import host
 from dayzero.serving.launchers.base import Launch, continued_line
-from dayzero.serving.launchers.container_spec import (
-    ENTRY,
-    ContainerSpec,
-    gets_no_gpus,
-    settings_of,
-    wants_cards,
-)
-from dayzero.serving.launchers.containerized import CALL_TIMEOUT, Containerized, call, folder_owner
+from dayzero.serving.launchers.container_spec import ENTRY, ContainerSpec, context_of, settings_of
+from dayzero.serving.launchers.containerized import Containerized, ask, call, folder_owner
 from dayzero.shell import Shell
 from dayzero.study.command_edits import with_flags
 from dayzero.study.deployments import Deployment, Process
@@ -45,12 +40,12 @@ INFINIBAND = Path("/dev/infiniband")
 class InContainer(Containerized):
     kind = "container"
 
-    def __init__(self, launch: Launch) -> None:
-        super().__init__(launch)
-        self._settings = settings_of(launch.deployment)
-        self._context = context_of(launch.deployment, launch.process)
+    def __init__(self, launch: Launch, keep_open: Sequence[int] = ()) -> None:
+        super().__init__(launch, keep_open)
+        self._settings = settings_of(self.deployment)
+        self._context = context_of(self.deployment, self.process)
         self._runtime = Shell(self._settings.cli(self._context))
-        several = len(launch.deployment.launches) > 1  # they reach each other on many ports
+        several = len(self.deployment.launches) > 1  # they reach each other on many ports
         self._network = self._settings.network or ("host" if several else None)
 
     @classmethod
@@ -71,25 +66,23 @@ class InContainer(Containerized):
         self._settle_network(self._direct_command())
         copied = self.spec.files if self._context else {}
         return [
-            continued_line(run_arguments(self.spec, self.launch.deployment, self._context, self._network)),
+            continued_line(self.run_arguments()),
             *(f"# {source} is copied to {inside}" for inside, source in copied.items()),
             "# In it, once the probes have passed (DAYZERO_ENV and DAYZERO_COMMAND):",
             *self.spec.command_lines(),
         ]
 
     def open(self, say: Say) -> None:
-        launch, deployment = self.launch, self.launch.deployment
-        image = pull(launch.prepared, deployment, launch.process, say)
-        if launch.helper_root:
-            self.address = "", 0
-            self.spec = ContainerSpec(launch, 0, folder_owner())
+        image = pull(self.launch.prepared, self.deployment, self.process, say)
+        if self.launch.helper_root:
+            self.spec = ContainerSpec(self.launch, 0, folder_owner())
         else:
             self._remove_leftovers(say)
-            stated = launch.process.port
-            port = (stated or random.randrange(20_000, 32_000)) if self._context else host.choose_port(stated)
+            stated = self.process.port
+            port = (stated or random.choice(host.PORTS)) if self._context else host.choose_port(stated)
             self.address = self._reachable_address(), port
             self.url = host.url_of(*self.address)
-            self.spec = ContainerSpec(launch, port, fingerprint(host.owner()))
+            self.spec = ContainerSpec(self.launch, port, fingerprint(host.owner()))
             command = self._direct_command()
             self._settle_network(command if command and self._can_share_network() else None)
             if not self.shares_network and ip_address(self.address[0]).is_loopback:
@@ -104,17 +97,15 @@ class InContainer(Containerized):
         if self._context and self.spec.files:
             self._copy_files()
         networks = (found["NetworkSettings"].get("Networks") or {}).values()
-        hosts = {context_of(deployment, process) for process in deployment.launches.values()}
+        hosts = {context_of(self.deployment, process) for process in self.deployment.launches.values()}
         addresses = [network["IPAddress"] for network in networks if network.get("IPAddress")]
         if len(hosts) == 1 and addresses:
             self.address = addresses[0], self.address[1]
-        self.enter([*self._runtime.prefix, "exec", "--interactive", self.spec.name])
+        self._attach(Shell([*self._runtime.prefix, "exec", "--interactive", self.spec.name]))
 
     def ended(self) -> str | None:
         how = super().ended()
-        if how and "signal 9 " in how:
-            return f"{how}, as when its container runs out of memory"
-        return how
+        return f"{how}, as when its container runs out of memory" if how and "signal 9 " in how else how
 
     def _direct_command(self) -> str | None:
         """The command, made to listen on $HOST alone, if the container may use this host's network for it.
@@ -122,7 +113,7 @@ class InContainer(Containerized):
         That spares the load the process that relays a published port. None if the study chose a network,
         or if nothing says where the program listens: it might then be open to other hosts.
         """
-        process, options = self.launch.process, " ".join(self._settings.options)
+        process, options = self.process, " ".join(self._settings.options)
         if self._network or self._context or re.search(r"(^| )(--net|--publish|-p|--link)", options):
             return None
         if "HOST" in process.env or re.search(r"\bHOST=", process.command):
@@ -137,9 +128,8 @@ class InContainer(Containerized):
         """Rootless docker and Docker Desktop have another "host" network, and userns-remap refuses it."""
         if self._settings.is_podman:
             return True
-        query = ["info", "--format", "{{.OperatingSystem}} {{.SecurityOptions}}"]
-        found = self._runtime.run(query, timeout=CALL_TIMEOUT).stdout
-        return not re.search("rootless|Desktop|userns", found)
+        found = ask(self._runtime, "info", "--format", "{{.OperatingSystem}} {{.SecurityOptions}}")
+        return not re.search("rootless|Desktop|userns", found or "")
 
     def _settle_network(self, direct_command: str | None) -> None:
         """On the host's network, the engine listens on `publish` and not on every address."""
@@ -150,25 +140,20 @@ class InContainer(Containerized):
 
     def _start_container(self) -> dict[str, Any]:
         """Start the container, wait until it runs, and return what `container inspect` says of it."""
-        launch, name, runtime = self.launch, self.spec.name, shlex.join(self._runtime.prefix)
-        grace = math.ceil(launch.deployment.timeouts.stop)
+        name, runtime, grace = self.spec.name, shlex.join(self._runtime.prefix), math.ceil(self.timeouts.stop)
         # Not `run --rm`, with which docker's client on podman's socket always exits with 0.
-        self._reaper = launch.reaper(
-            list(chain(*run_arguments(self.spec, launch.deployment, self._context, self._network))),
-            {**os.environ, **self.spec.private},
-            cleanup=["sh", "-c", f"{runtime} stop -t {grace} {name}; {runtime} rm --force --volumes {name}"],
-        )
-        deadline = time.monotonic() + launch.deployment.timeouts.probe
+        remove = ["sh", "-c", f"{runtime} stop -t {grace} {name}; {runtime} rm --force --volumes {name}"]
+        self.reaper = self._run(list(chain(*self.run_arguments())), os.environ | self.spec.private, remove)
+        deadline = time.monotonic() + self.timeouts.probe
         while time.monotonic() < deadline:
             time.sleep(0.2)
-            if ended := self._reaper.ended():
+            if ended := self.reaper.ended():
                 raise DayzeroError(
-                    f"the container {ended} before the engine was started: {launch.end_of_log()}"
+                    f"the container {ended} before the engine was started: {self._end_of_log()}"
                 )
-            answer = self._runtime.run(["container", "inspect", name], timeout=CALL_TIMEOUT)
-            found: dict[str, Any] = {} if answer.returncode else json.loads(answer.stdout)[0]
-            if found and found["State"]["Running"]:
-                return found
+            answer = ask(self._runtime, "container", "inspect", name)
+            if answer and (found := json.loads(answer)[0])["State"]["Running"]:
+                return dict(found)
         raise DayzeroError(f"the container {name} is not running after timeouts.probe; check the runtime")
 
     def _remove_leftovers(self, say: Say) -> None:
@@ -181,11 +166,8 @@ class InContainer(Containerized):
         owned = listed(f"owner={fingerprint(host.owner())}") | listed(f"owner={folder_owner()}")
         if leftovers := owned and owned - listed(f"start={self.launch.start}"):
             say(f"removing {len(leftovers)} container(s) that a killed run left")
-            call(
-                self._runtime,
-                ["rm", "--force", "--volumes", *leftovers],
-                "cannot remove an earlier container",
-            )
+            remove = ["rm", "--force", "--volumes", *leftovers]
+            call(self._runtime, remove, "cannot remove an earlier container")
 
     def _reachable_address(self) -> str:
         """The address at which dayzero reaches the container's port."""
@@ -216,8 +198,7 @@ class InContainer(Containerized):
         if not self._settings.is_podman:
             query = ["context", "inspect", "--format", "{{.Endpoints.docker.Host}}", self._context]
             # A failure is ignored, because a substitute for docker may lack this command.
-            found = program.run(list(filter(None, query)), timeout=CALL_TIMEOUT)
-            return urlsplit(found.stdout.strip()).hostname
+            return urlsplit(ask(program, *filter(None, query)) or "").hostname
         if not self._context:
             return urlsplit(os.environ.get("CONTAINER_HOST", "")).hostname
         known = json.loads(call(program, ["system", "connection", "list", "--format", "json"], failure))
@@ -233,13 +214,69 @@ class InContainer(Containerized):
         argv = [*self._runtime.prefix, "cp", "-", f"{self.spec.name}:/"]
         result = subprocess.run(argv, input=archive.getvalue(), capture_output=True)
         if result.returncode:
-            raise DayzeroError(
-                f"cannot copy mounts to {self._context}: {result.stderr.decode(errors='replace')}"
-            )
+            reason = result.stderr.decode(errors="replace")
+            raise DayzeroError(f"cannot copy mounts to {self._context}: {reason}")
 
+    def run_arguments(self) -> list[list[str]]:
+        """Build the command line. Each item is one option with its value.
 
-def context_of(deployment: Deployment, process: Process) -> str | None:
-    return process.host or settings_of(deployment).context
+        On another host, `spec.files` are not mounted, but copied in later.
+        """
+        spec, settings, context = self.spec, self._settings, self._context
+        lines = [[*self._runtime.prefix, "run"], ["--name", spec.name], ["--pull", "never"]]
+        lines += [["--label", f"{key}={value}"] for key, value in spec.labels.items()]
+        if self._network:
+            lines.append(["--network", self._network])
+        if spec.port and self._network != "host":
+            address = f"[{settings.publish}]" if ":" in settings.publish else settings.publish
+            lines.append(["--publish", f"{address}:{spec.port}:{spec.port}"])
+        lines += self._usual_options() + self._gpu_options()
+        for inside, source in (spec.weights if context else spec.local_mounts()).items():
+            if ":" in f"{source}{inside}":
+                raise DayzeroError(f"{source} cannot be mounted at {inside}, because of the colon; rename it")
+            lines.append(["--volume", f"{source}:{inside}" + ("" if spec.helper else ":ro")])
+        volumes = settings.volumes if context else map(os.path.expanduser, settings.volumes)
+        lines += [["--volume", volume] for volume in volumes]
+        lines += [["--env", f"{name}={value}"] for name, value in spec.variables.items()]
+        lines += [["--env", name] for name in spec.private]
+        lines += map(shlex.split, settings.options)
+        # An image's own health check would go on asking the engine during rounds.
+        return [*lines, ["--no-healthcheck"], ["--entrypoint", ENTRY[0]], [spec.image, *ENTRY[1:]]]
+
+    def _gpu_options(self) -> list[list[str]]:
+        """The runtime numbers a container's GPUs from 0, so no *_VISIBLE_DEVICES is set inside."""
+        if self.spec.gets_no_gpus:
+            return [["--env", f"{name}={value}"] for name, value in HIDING_VARIABLES.items()]
+        if not self.spec.wants_gpus:
+            return []
+        expect, devices = self.deployment.expect, self.spec.devices or ()
+        request = Request(devices, expect.count, self._settings.is_podman, is_on_this_host=not self._context)
+        driver = [["--volume", f"{path}:{path}:ro"] for path in expect.vendor.driver_files]
+        return expect.vendor.container_options(request) + driver
+
+    def _usual_options(self) -> list[list[str]]:
+        """What an engine needs of its container, less what the study's own options and volumes settle."""
+        spec, settings = self.spec, self._settings
+        by_pattern = {"--ipc|--shm-size": ["--shm-size", settings.shm_size]}
+        if settings.is_podman if self._context else SELINUX.exists():
+            # Labels would deny it its GPUs and mounts, and relabelling would change the user's files.
+            by_pattern[r"--security-opt[= ]+['\"]?label"] = ["--security-opt", "label=disable"]
+        if not spec.helper:
+            by_pattern["SYS_NICE"] = ["--cap-add", "SYS_NICE"]  # to bind memory to a NUMA node
+            # What the engines compile. Unlike a folder, a new volume keeps what the image has there.
+            digest = spec.image.rpartition(":")[2].rpartition("@")[2][:16]
+            for folder in "cache", "triton":
+                volume = f"dayzero-{folder}-{digest}:/root/.{folder}"
+                by_pattern[rf"[:=]/root(/\.{folder})?/?([:, ]|$)"] = ["--volume", volume]
+        if len(self.deployment.launches) > 1 and spec.devices != ():
+            by_pattern["IPC_LOCK"] = ["--cap-add", "IPC_LOCK"]  # RDMA pins memory
+            if not self._context and INFINIBAND.exists():
+                by_pattern["infiniband|--privileged"] = ["--device", str(INFINIBAND)]
+                # A runtime without root's rights fails if it is asked for more than its own limit.
+                if not settings.is_podman:
+                    by_pattern["memlock"] = ["--ulimit", "memlock=-1"]
+        stated = " ".join([*settings.options, *settings.volumes])
+        return [option for pattern, option in by_pattern.items() if not re.search(pattern, stated)]
 
 
 def pull(prepared: Prepared, deployment: Deployment, process: Process, say: Say) -> str:
@@ -250,9 +287,8 @@ def pull(prepared: Prepared, deployment: Deployment, process: Process, say: Say)
     inspect = ["image", "inspect", "--format", "{{.Id}}"]
     # An image that was loaded from a file has lost its registry's digest, and is known by its id alone.
     for name in image, *prepared.image_aliases.get(str(process.image), ()):
-        known = runtime.run([*inspect, name], timeout=CALL_TIMEOUT)
-        if known.returncode == 0:
-            return known.stdout.strip().removeprefix("sha256:")
+        if (known := ask(runtime, *inspect, name)) is not None:
+            return known.removeprefix("sha256:")
     call(runtime, ["ps", "--quiet"], f"the container runtime{where} does not answer (see container.runtime)")
     if image.startswith("sha256:"):
         raise DayzeroError(
@@ -263,77 +299,3 @@ def pull(prepared: Prepared, deployment: Deployment, process: Process, say: Say)
     failure, timeout = f"cannot pull {image}{where}", deployment.timeouts.pull
     call(runtime, ["pull", "--quiet", image], failure, timeout=timeout, if_slow="raise timeouts.pull")
     return call(runtime, [*inspect, image], f"{image} is gone after its pull").strip().removeprefix("sha256:")
-
-
-def run_arguments(
-    spec: ContainerSpec, deployment: Deployment, context: str | None, network: str | None
-) -> list[list[str]]:
-    """Build the command line. Each item is one option with its value.
-
-    On another host, `spec.files` are not mounted, but copied in later.
-    """
-    settings = settings_of(deployment)
-    lines = [[*settings.cli(context), "run"], ["--name", spec.name], ["--pull", "never"]]
-    lines += [["--label", f"{key}={value}"] for key, value in spec.labels.items()]
-    if network:
-        lines.append(["--network", network])
-    if spec.port and network != "host":
-        address = f"[{settings.publish}]" if ":" in settings.publish else settings.publish
-        lines.append(["--publish", f"{address}:{spec.port}:{spec.port}"])
-    lines += _usual_options(spec, deployment, context)
-    lines += _gpu_options(spec, deployment, context)
-    for inside, source in (spec.weights if context else spec.local_mounts()).items():
-        if ":" in f"{source}{inside}":
-            raise DayzeroError(f"{source} cannot be mounted at {inside}, because of the colon; rename it")
-        lines.append(["--volume", f"{source}:{inside}" + ("" if spec.helper else ":ro")])
-    lines += [["--volume", volume if context else os.path.expanduser(volume)] for volume in settings.volumes]  # noqa: PTH111
-    lines += [["--env", f"{name}={value}"] for name, value in spec.variables.items()]
-    lines += [["--env", name] for name in spec.private]
-    lines += map(shlex.split, settings.options)
-    # An image's own health check would go on asking the engine during rounds.
-    return [*lines, ["--no-healthcheck"], ["--entrypoint", ENTRY[0]], [spec.image, *ENTRY[1:]]]
-
-
-def _gpu_options(spec: ContainerSpec, deployment: Deployment, context: str | None) -> list[list[str]]:
-    """The options that give the container its GPUs.
-
-    The runtime numbers those GPUs from 0, so no *_VISIBLE_DEVICES is set inside.
-    """
-    vendor = deployment.expect.vendor
-    if gets_no_gpus(spec, deployment):
-        return [["--env", f"{name}={value}"] for name, value in HIDING_VARIABLES.items()]
-    if not wants_cards(spec, deployment, context):
-        return []
-    request = Request(
-        devices=spec.devices or (),
-        expected=deployment.expect.count,
-        is_podman=settings_of(deployment).is_podman,
-        is_on_this_host=not context,
-    )
-    driver = [["--volume", f"{path}:{path}:ro"] for path in vendor.driver_files]
-    return vendor.container_options(request) + driver
-
-
-def _usual_options(spec: ContainerSpec, deployment: Deployment, context: str | None) -> list[list[str]]:
-    """What an engine needs of its container, less what the study's own options and volumes settle."""
-    settings = settings_of(deployment)
-    by_pattern = {"--ipc|--shm-size": ["--shm-size", settings.shm_size]}
-    if settings.is_podman if context else SELINUX.exists():
-        # Labels would deny it its GPUs and mounts, and relabelling the mounts would change the user's files.
-        by_pattern[r"--security-opt[= ]+['\"]?label"] = ["--security-opt", "label=disable"]
-    if not spec.helper:
-        by_pattern["SYS_NICE"] = ["--cap-add", "SYS_NICE"]  # to bind memory to a NUMA node
-        # What the engines compile. Unlike a folder's, a new volume's mount keeps what the image has there.
-        digest = spec.image.rpartition(":")[2].rpartition("@")[2][:16]
-        for folder in "cache", "triton":
-            volume = f"dayzero-{folder}-{digest}:/root/.{folder}"
-            by_pattern[rf"[:=]/root(/\.{folder})?/?([:, ]|$)"] = ["--volume", volume]
-    if len(deployment.launches) > 1 and spec.devices != ():
-        by_pattern["IPC_LOCK"] = ["--cap-add", "IPC_LOCK"]  # RDMA pins memory
-        if not context and INFINIBAND.exists():
-            by_pattern["infiniband|--privileged"] = ["--device", str(INFINIBAND)]
-            # A runtime without root's rights fails if it is asked for more than its own limit.
-            if not settings.is_podman:
-                by_pattern["memlock"] = ["--ulimit", "memlock=-1"]
-    stated = " ".join([*settings.options, *settings.volumes])
-    return [option for pattern, option in by_pattern.items() if not re.search(pattern, stated)]

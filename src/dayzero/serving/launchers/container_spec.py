@@ -40,7 +40,9 @@ class ContainerSpec:
     """`owner` marks the container for clean-up. Without one it is for `plan`, and values are masked."""
 
     def __init__(self, launch: Launch, port: int, owner: str | None = None, host: str = "0.0.0.0") -> None:
-        deployment, process, prepared = launch.deployment, launch.process, launch.prepared
+        self.deployment = deployment = launch.deployment
+        self.process = process = deployment.launches[launch.name]
+        prepared = launch.prepared
         words = re.sub(r"[^a-z0-9]+", "-", f"dayzero-{deployment.name}-{launch.name}".lower())
         # The index keeps names apart that differ only in characters that were replaced or cut off.
         index = list(deployment.launches).index(launch.name)
@@ -78,6 +80,18 @@ class ContainerSpec:
         for_engine = {"HOST": host, "PORT": str(port), **model_variables(models)}
         for_engine |= default_variables(deployment.timeouts.start) | {"PYTHONUNBUFFERED": "1"}
         self.variables = ({} if self.helper else for_engine) | {"DAYZERO_GO": f"/dev/shm/{self.name}"}
+
+    @property
+    def gets_no_gpus(self) -> bool:
+        expect = self.deployment.expect
+        return self.devices == () or expect.accelerator == "none" or expect.count == 0
+
+    @property
+    def wants_gpus(self) -> bool:
+        expect = self.deployment.expect
+        is_local = not context_of(self.deployment, self.process)
+        has_driver = is_local and Path(expect.vendor.control_file).exists()
+        return not self.gets_no_gpus and bool(self.devices or expect.stated() or has_driver)
 
     def command_lines(self) -> list[str]:
         """What the image's shell runs, for `plan`."""
@@ -123,15 +137,9 @@ def settings_of(deployment: Deployment) -> Container:
     return deployment.container or Container()
 
 
-def wants_cards(spec: ContainerSpec, deployment: Deployment, context: str | None) -> bool:
-    has_driver = not context and Path(deployment.expect.vendor.control_file).exists()
-    return not gets_no_gpus(spec, deployment) and bool(
-        spec.devices or deployment.expect.stated() or has_driver
-    )
-
-
-def gets_no_gpus(spec: ContainerSpec, deployment: Deployment) -> bool:
-    return spec.devices == () or deployment.expect.accelerator == "none" or deployment.expect.count == 0
+def context_of(deployment: Deployment, process: Process) -> str | None:
+    """The other host on which a process's container runs."""
+    return process.host or settings_of(deployment).context
 
 
 def _exports(process: Process, environ: Mapping[str, str]) -> str:

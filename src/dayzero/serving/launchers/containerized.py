@@ -1,4 +1,4 @@
-"""The part of a launcher that is the same for a container and a Pod."""
+"""How the launchers of images enter them, and what is the same for a container and a Pod."""
 
 import os
 import re
@@ -10,10 +10,9 @@ from typing import Any
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked, write_atomic
-from dayzero.serving.launchers.base import Launch, Launcher
+from dayzero.serving.launchers.base import Launcher
 from dayzero.serving.launchers.container_spec import BEST_SHELL, ContainerSpec
 from dayzero.shell import Shell
-from dayzero.study.command import parse_command
 from dayzero.study.fields import fingerprint, variable
 
 CALL_TIMEOUT = 120
@@ -22,27 +21,48 @@ _LOOPBACK = {"0100007F", "00000000000000000000000001000000"}  # 127.0.0.1 and ::
 _LIST_SOCKETS = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; ls -l /proc/[0-9]*/fd 2>/dev/null; true"
 
 
-class Containerized(Launcher):
+class InImage(Launcher):
+    """A launcher whose process runs in an image."""
+
+    spec: ContainerSpec
+
+    def _attach(self, bare: Shell) -> None:
+        """Make `shell` from one that only enters the image, by adding the engine's variables and Python."""
+        name, (address, port) = self.launch.name, self.address
+        own = _export({variable(name, "HOST"): address, variable(name, "PORT"): str(port)})
+        script = f'{own}; eval "$DAYZERO_ENV"; eval "$DAYZERO_SETUP" >&2 </dev/null; exec "$@"'
+        prefix = [*bare.prefix, "sh", "-c", f'exec {BEST_SHELL} -c "$0" sh "$@"', script]
+        self._bare = bare
+        self.shell = Shell(prefix, bare.env, self._engine_python())
+
+    def _engine_python(self) -> str:
+        """Find the engine's Python. For an engine called by its path, prefer the one in the same folder."""
+        program = self.process.parsed.program.strip("\"'")
+        folder, slash, name = program.rpartition("/")
+        if self.spec.helper or "$" in program:
+            return "python3"
+        if name.startswith("python"):
+            return program
+        beside = f"{folder}/python3"
+        return beside if slash and ask(self._bare, "test", "-x", beside) is not None else "python3"
+
+
+class Containerized(InImage):
     """The container runs from `open` on, so that probes can enter it, and waits until `go`."""
 
     lag = 10
-    spec: ContainerSpec
     shares_network = False
     """Whether other programs can listen on its ports."""
     _next_loopback_check: float | None = None
 
-    def enter(self, exec_prefix: Sequence[str]) -> None:
-        """Attach to a container whose engine is not launched yet. `exec_prefix` runs commands in it."""
-        self._exec_shell = Shell(exec_prefix)
-        port = self.address[1]
-        self.shell = shell_inside(self._exec_shell, self.launch, self.address)
-        if self.shares_network and self.serves_http and self.spec.port and self._listeners():
+    def _attach(self, bare: Shell) -> None:
+        super()._attach(bare)
+        if self.shares_network and self.serves_http and (port := self.spec.port) and self._listeners():
             raise DayzeroError(f"port {port} is already in use; stop what listens there, or use --port $PORT")
 
     def go(self, peers: Mapping[str, str]) -> None:
-        script = 'printf "%s\\n" "$0" >"$DAYZERO_GO"'
-        failure = f"cannot launch the engine in {self.spec.name}"
-        call(self._exec_shell, ["sh", "-c", script, _export(peers)], failure)
+        argv = ["sh", "-c", 'printf "%s\\n" "$0" >"$DAYZERO_GO"', _export(peers)]
+        call(self._bare, argv, f"cannot launch the engine in {self.spec.name}")
         if self.serves_http and not self.shares_network:
             self._next_loopback_check = time.monotonic() + _LOOPBACK_CHECK_EVERY_S
 
@@ -71,31 +91,15 @@ class Containerized(Launcher):
 
     def _listeners(self) -> list[tuple[str, bool]]:
         """List each address that listens on the port, and whether the listener is in the container."""
-        text = self._exec_shell.run(["sh", "-c", _LIST_SOCKETS], timeout=CALL_TIMEOUT).stdout
+        text = ask(self._bare, "sh", "-c", _LIST_SOCKETS) or ""
         rows = re.findall(rf"^ *\d+: (\w+):{self.spec.port:04X} \S+ 0A(?: +\S+){{5}} +(\d+)", text, re.M)
         return [(address, f"socket:[{inode}]" in text) for address, inode in rows]
 
 
-def shell_inside(bare: Shell, launch: Launch, address: tuple[str, int]) -> Shell:
-    """Wrap a Shell that only enters the image, so that it has the engine's variables and Python."""
-    own = _export({variable(launch.name, "HOST"): address[0], variable(launch.name, "PORT"): str(address[1])})
-    script = f'{own}; eval "$DAYZERO_ENV"; eval "$DAYZERO_SETUP" >&2 </dev/null; exec "$@"'
-    prefix = [*bare.prefix, "sh", "-c", f'exec {BEST_SHELL} -c "$0" sh "$@"', script]
-    python = "python3" if launch.helper_root else _engine_python(bare, launch.process.command)
-    return Shell(prefix, bare.env, python)
-
-
-def _engine_python(bare: Shell, command: str) -> str:
-    """Find the engine's Python. For an engine called by its path, prefer the one in the same folder."""
-    program = parse_command(command).program.strip("\"'")
-    if "$" in program:
-        return "python3"
-    if program.rpartition("/")[2].startswith("python"):
-        return program
-    beside = program.rpartition("/")[0] + "/python3"
-    if "/" in program and bare.run(["test", "-x", beside], timeout=CALL_TIMEOUT).returncode == 0:
-        return beside
-    return "python3"
+def ask(shell: Shell, *argv: str) -> str | None:
+    """Return a program's output, or None if it fails."""
+    result = shell.run(argv, timeout=CALL_TIMEOUT)
+    return None if result.returncode else result.stdout.strip()
 
 
 def call(shell: Shell, argv: Sequence[str], failure: str, *, if_slow: str = "", **options: Any) -> str:

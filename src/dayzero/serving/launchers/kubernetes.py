@@ -2,15 +2,14 @@
 
 import base64
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dayzero.errors import DayzeroError
 from dayzero.hardware.vendors import HIDING_VARIABLES
-from dayzero.serving.launchers.base import Launch
 from dayzero.serving.launchers.container_spec import ENTRY, ContainerSpec
 from dayzero.study.deployments import Deployment
+from dayzero.study.launch import Kubernetes
 
 Manifest = dict[str, Any]
 CONTAINER = "engine"
@@ -26,19 +25,20 @@ _SMALL_DOWNLOAD_BUFFERS = {
 }
 
 
-def pod_for(spec: ContainerSpec, launch: Launch) -> Manifest:
-    deployment, node = launch.deployment, launch.process.host
+def pod_for(spec: ContainerSpec) -> Manifest:
+    deployment, node = spec.deployment, spec.process.host
     settings, timeouts = deployment.kubernetes, deployment.timeouts
     assert settings
     # Clean-up and the record depend on `fixed` and `metadata`, so a patch cannot change them.
-    image = (launch.helper_root and settings.helper_image) or spec.image
+    image = (spec.helper and settings.helper_image) or spec.image
     fixed: Manifest = {"image": image, "command": list(ENTRY)}
     metadata = {"name": spec.name, "labels": dict(spec.labels)}
     volumes, mounts = _volumes(spec, settings.claim)
-    resources = _resources(spec, deployment)
-    env = _env(spec, has_gpus=gpu_resource(deployment) in resources["limits"])
+    gpu = settings.gpu_resource or deployment.expect.vendor.kubernetes_resource
+    resources = _resources(spec, settings, gpu)
+    env = _env(spec, has_gpus=gpu in resources["limits"])
     container = {"name": CONTAINER, **fixed, "env": env, "resources": resources, "volumeMounts": mounts}
-    if spec.port and launch.process.ready is not False:
+    if spec.port and spec.process.ready is not False:
         container["ports"] = [{"name": "http", "containerPort": spec.port}]
         container["startupProbe"] = _startup_probe(spec.port, deployment)
     pod_spec: Manifest = {
@@ -54,7 +54,7 @@ def pod_for(spec: ContainerSpec, launch: Launch) -> Manifest:
     if spec.helper:
         fixed["resources"] = resources
         # The claim's volume may be on a node that is kept for GPUs.
-        pod_spec["tolerations"] = [{"key": gpu_resource(deployment), "operator": "Exists"}]
+        pod_spec["tolerations"] = [{"key": gpu, "operator": "Exists"}]
     pod = merged({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}, settings.patch)
     containers = pod["spec"]["containers"]
     containers[:] = [entry | fixed if entry.get("name") == CONTAINER else entry for entry in containers]
@@ -65,13 +65,10 @@ def _env(spec: ContainerSpec, *, has_gpus: bool) -> list[Manifest]:
     public = spec.variables | ({} if has_gpus else HIDING_VARIABLES)
     if spec.helper:
         public |= _SMALL_DOWNLOAD_BUFFERS
-    return [
-        *({"name": name, "value": value} for name, value in public.items()),
-        *(
-            {"name": key, "valueFrom": {"secretKeyRef": {"name": spec.name, "key": key}}}
-            for key in spec.private
-        ),
-    ]
+    env: list[Manifest] = [{"name": name, "value": value} for name, value in public.items()]
+    for key in spec.private:
+        env.append({"name": key, "valueFrom": {"secretKeyRef": {"name": spec.name, "key": key}}})
+    return env
 
 
 def _startup_probe(port: int, deployment: Deployment) -> Manifest:
@@ -87,12 +84,11 @@ def _startup_probe(port: int, deployment: Deployment) -> Manifest:
     }
 
 
-def _encoded(source: Path) -> str:
-    return base64.b64encode(source.read_bytes()).decode()
-
-
-def secret_for(spec: ContainerSpec, read: Callable[[Path], str] = _encoded) -> Manifest:
-    contents = {key: read(source) for key, _, source in mounted_files(spec)}
+def secret_for(spec: ContainerSpec, *, for_plan: bool = False) -> Manifest:
+    contents = {
+        key: f"the contents of {source}" if for_plan else base64.b64encode(source.read_bytes()).decode()
+        for key, _, source in mounted_files(spec)
+    }
     if sum(map(len, contents.values())) > _MAX_SECRET_BYTES:
         raise DayzeroError(
             "mounts reach a Pod in a Secret, which holds 1 MB; put larger files in the image or on a volume"
@@ -137,20 +133,14 @@ def merged(base: Any, patch: Any) -> Any:
     return patch
 
 
-def gpu_resource(deployment: Deployment) -> str:
-    usual = deployment.expect.vendor.kubernetes_resource
-    return (deployment.kubernetes and deployment.kubernetes.gpu_resource) or usual
-
-
-def _resources(spec: ContainerSpec, deployment: Deployment) -> Manifest:
-    settings, expect = deployment.kubernetes, deployment.expect
-    assert settings
-    any_uses_gpus = any(process.devices != () for process in deployment.launches.values())
+def _resources(spec: ContainerSpec, settings: Kubernetes, gpu: str) -> Manifest:
+    expect = spec.deployment.expect
+    any_uses_gpus = any(process.devices != () for process in spec.deployment.launches.values())
     if spec.helper or (spec.devices == () and any_uses_gpus):
         return {"requests": dict(settings.helper_requests), "limits": dict(settings.helper_requests)}
     usual = int(expect.accelerator != "none") if expect.count is None else expect.count
     count = usual if spec.devices is None else len(spec.devices)
-    gpus = {gpu_resource(deployment): str(count)} if count else {}
+    gpus = {gpu: str(count)} if count else {}
     return {"requests": gpus | settings.requests, "limits": gpus | settings.limits}
 
 

@@ -4,14 +4,15 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
+from typing import IO, ClassVar
 
 from dayzero.errors import DayzeroError
 from dayzero.files import locked
@@ -22,7 +23,7 @@ from dayzero.records.notes import note
 from dayzero.serving import host
 from dayzero.serving.launchers.base import Launch
 from dayzero.serving.launchers.container_spec import ContainerSpec
-from dayzero.serving.launchers.containerized import CALL_TIMEOUT, Containerized, call, folder_owner
+from dayzero.serving.launchers.containerized import CALL_TIMEOUT, Containerized, ask, call, folder_owner
 from dayzero.serving.launchers.kubernetes import CONTAINER, WEIGHTS, Manifest, pod_for, secret_for
 from dayzero.serving.reaper import Reaper
 from dayzero.shell import Shell
@@ -36,8 +37,9 @@ _FOLLOW_LOG = _WHILE_REAPER_LIVES.format(
     '"$@" $since 2>/dev/null && since=--since-time=$(date -u +%FT%TZ); sleep 1'
 )
 _FORWARD = _WHILE_REAPER_LIVES.format('"$@" >/dev/null; sleep 0.5')
+# API servers end every watch after a while, and connections break. `echo` fails once nobody reads.
+_WATCH = 'while echo; do "$@" 2>&1; sleep 2; done'
 _PROGRESS_EVERY_S = 30
-DEFAULT_PORT = 8000
 _PULL_ATTEMPTS = 5
 """The kubelet tries a pull again after 10 s, and doubles that wait each time."""
 _NEVER_PULLED = re.compile(
@@ -49,16 +51,17 @@ _DELETED: Manifest = {"metadata": {"deletionTimestamp": "unknown"}}
 class InPod(Containerized):
     kind = "kubernetes"
     uses_this_host = False
-    default_port = DEFAULT_PORT
-    _watch: "Watch | None" = None
+    default_port: ClassVar[int] = 8000
+    _pod: Manifest = {}
+    """Kept current by one `kubectl get --watch`, so that reading it costs nothing during a round."""
     _local_port = 0
     """Of the port-forward; 0 where requests go straight to the Pod."""
     _forward: Reaper | None = None
 
-    def __init__(self, launch: Launch) -> None:
-        super().__init__(launch)
-        assert launch.deployment.kubernetes
-        self._settings = launch.deployment.kubernetes
+    def __init__(self, launch: Launch, keep_open: Sequence[int] = ()) -> None:
+        super().__init__(launch, keep_open)
+        assert self.deployment.kubernetes
+        self._settings = self.deployment.kubernetes
         self._kubectl = Shell(self._settings.cli())
 
     @classmethod
@@ -67,14 +70,14 @@ class InPod(Containerized):
 
     def describe(self, port: int) -> list[str]:
         spec = ContainerSpec(self.launch, port)
-        pod = yaml_text(pod_for(spec, self.launch)).rstrip()
+        pod = yaml_text(pod_for(spec)).rstrip()
         if spec.helper:
             return ["# Before that, this Pod fetches and hashes the weights, and is deleted:", "---", pod]
-        secret = yaml_text(secret_for(spec, lambda source: f"the contents of {source}")).rstrip()
+        secret = yaml_text(secret_for(spec, for_plan=True)).rstrip()
         return [f"{shlex.join(self._kubectl.prefix)} create --filename=- <<'END'", secret, "---", pod, "END"]
 
     def open(self, say: Say) -> None:
-        port = self.launch.process.port or DEFAULT_PORT
+        port = self.process.port or self.default_port
         self.spec = ContainerSpec(self.launch, port, folder_owner())
         selector = f"dayzero/owner={folder_owner()},dayzero/start!={self.launch.start}"
         query = ["get", "pods", f"--selector={selector}", "--output=name"]
@@ -82,7 +85,10 @@ class InPod(Containerized):
         if self.spec.helper:  # helpers of one run work at the same time, so the others are no leftovers
             self._bind_claim(say)
         else:
-            self._remove_leftovers(others, say)
+            for name in others:  # left when a supervisor was killed along with its reapers
+                say(f"removing {name}, which a killed run left")
+                delete = Shell(self._delete_command(name.removeprefix("pod/")))
+                call(delete, [], f"cannot remove {name}", timeout=self.timeouts.stop + CALL_TIMEOUT)
         self._create()
         pod = self._wait_until(_is_running, say)
         if not self.spec.helper:
@@ -91,7 +97,7 @@ class InPod(Containerized):
         self.address, self.shares_network = (address, port), bool(pod["spec"].get("hostNetwork"))
         self.url = host.url_of(address, port)
         target = f"--container={CONTAINER}", self.spec.name
-        self.enter([*self._kubectl.prefix, "exec", "--stdin", *target, "--"])
+        self._attach(Shell([*self._kubectl.prefix, "exec", "--stdin", *target, "--"]))
         in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and not self._settings.context
         direct = in_cluster if self._settings.route == "auto" else self._settings.route == "pod"
         if self.serves_http and not (self.spec.helper or direct):
@@ -104,24 +110,20 @@ class InPod(Containerized):
         if self._local_port:
             target = f"pod/{self.spec.name}", f"{self._local_port}:{self.spec.port}"
             argv = [*self._kubectl.prefix, "port-forward", "--address=127.0.0.1", *target]
-            launch = replace(self.launch, log=self.launch.log.with_suffix(".port-forward.log"))
-            self._forward = launch.reaper(["sh", "-c", _FORWARD, "sh", *argv], dict(os.environ))
+            log = self.launch.log.with_suffix(".port-forward.log")
+            self._forward = self._run(["sh", "-c", _FORWARD, "sh", *argv], os.environ, log=log)
 
     def confirm(self) -> None:
         super().confirm()
-        if self._forward and host.listeners(self._local_port) - self._forward.family():
+        if self._forward and not self._forward.owns_port(self._local_port):
             raise DayzeroError(f"port {self._local_port} was taken before the port-forward had it; run again")
 
     def ended(self) -> str | None:
-        return (failure(self._watch.pod) if self._watch else None) or super().ended()
+        return failure(self._pod) or super().ended()
 
     def stop(self) -> None:
-        if self._watch:
-            if failure(self._watch.pod):
-                time.sleep(1.5)  # its last lines are still on their way to the log
-            self._watch.close()
-        if self._forward:
-            self._forward.stop()
+        if failure(self._pod):
+            time.sleep(1.5)  # its last lines are still on their way to the log
         super().stop()
 
     def _bind_claim(self, say: Say) -> None:
@@ -132,12 +134,12 @@ class InPod(Containerized):
         """
         query = ["get", "pvc", str(self._settings.claim), "--output=jsonpath={.status.phase}"]
         with locked(Path(".dayzero", "claim.lock")):
-            if self._kubectl.run(query, timeout=CALL_TIMEOUT).stdout != "Pending":
+            if ask(self._kubectl, *query) != "Pending":
                 return
             first = InPod(self.launch)
             first.spec = copy(self.spec)
             first.spec.name += "-bind"
-            first.spec.devices, first.spec.helper = self.launch.process.devices, False
+            first.spec.devices, first.spec.helper = self.process.devices, False
             try:
                 first._create()
                 first._wait_until(lambda pod: bool(pod.get("spec", {}).get("nodeName")), say)
@@ -154,26 +156,14 @@ class InPod(Containerized):
 
         name, _, pinned = self.spec.image.partition("@")
         digest = running.rpartition("@")[2].rpartition("/")[2]
-        if digest in (pinned, *self.launch.prepared.image_aliases.get(str(self.launch.process.image), ())):
+        if digest in (pinned, *self.launch.prepared.image_aliases.get(str(self.process.image), ())):
             return
         with suppress(DayzeroError):
-            digest = registry.digests(parse(f"{name}@{digest}"), image_platform(self.launch.deployment))[0]
+            digest = registry.digests(parse(f"{name}@{digest}"), image_platform(self.deployment))[0]
         if digest != pinned:
             raise DayzeroError(
                 f"the Pod's imageID is {running or 'empty'}, and not the locked {pinned}; "
                 "see whether the cluster rewrites images, or remove that one from the node"
-            )
-
-    def _remove_leftovers(self, names: list[str], say: Say) -> None:
-        """Remove the Pods that were left when a supervisor was killed along with its reapers."""
-        for name in names:
-            say(f"removing {name}, which a killed run left")
-            delete = Shell(self._delete_command(name.removeprefix("pod/")))
-            call(
-                delete,
-                [],
-                f"cannot remove {name}",
-                timeout=self.launch.deployment.timeouts.stop + CALL_TIMEOUT,
             )
 
     def _delete_command(self, name: str) -> list[str]:
@@ -185,12 +175,10 @@ class InPod(Containerized):
         return ["sh", "-c", f"{delete} --wait=false secret {name}; {delete} pod {name}"]
 
     def _create(self) -> None:
-        launch, name = self.launch, self.spec.name
-        items = [secret_for(self.spec), pod_for(self.spec, launch)]
+        name, items = self.spec.name, [secret_for(self.spec), pod_for(self.spec)]
         logs = [*self._kubectl.prefix, "logs", "--follow", f"--container={CONTAINER}", name]
-        self._reaper = launch.reaper(
-            ["sh", "-c", _FOLLOW_LOG, "sh", *logs], dict(os.environ), self._delete_command(name)
-        )
+        follow = ["sh", "-c", _FOLLOW_LOG, "sh", *logs]
+        self.reaper = self._run(follow, os.environ, cleanup=self._delete_command(name))
         # No --request-timeout: with it, kubectl ignores the credentials of the Pod that it runs in.
         call(
             self._kubectl,
@@ -199,18 +187,38 @@ class InPod(Containerized):
             if_slow="check that kubectl reaches the cluster",
             stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
             # If this process is killed, the reaper deletes the Pod only after kubectl has created it.
-            pass_fds=[self._reaper.lifeline],
+            pass_fds=[self.reaper.lifeline],
         )
-        self._watch = Watch(self._kubectl.prefix, name)
+        get = [*self._kubectl.prefix, "get", "pod", name, "--watch", "--output-watch-events", "--output=json"]
+        watch = subprocess.Popen(
+            ["sh", "-c", _WATCH, "sh", *get],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            errors="replace",
+            process_group=0,
+        )
+        self._stops.callback(watch.wait)
+        self._stops.callback(os.killpg, watch.pid, signal.SIGKILL)
+        threading.Thread(target=self._follow, args=[watch.stdout], daemon=True).start()
+
+    def _follow(self, events: IO[str]) -> None:
+        text = ""
+        with events:
+            for line in events:
+                if line.startswith("Error from server (NotFound)"):
+                    self._pod = _DELETED
+                text = line if line.startswith("{") else text + line
+                with suppress(ValueError, KeyError):
+                    if line.startswith(("{", "}")) and (event := json.loads(text))["type"] != "ERROR":
+                        self._pod = event["object"] | (_DELETED if event["type"] == "DELETED" else {})
 
     def _wait_until(self, is_reached: Callable[[Manifest], bool], say: Say) -> Manifest:
-        assert self._watch
-        timeouts, name = self.launch.deployment.timeouts, self.spec.name
+        timeouts, name = self.timeouts, self.spec.name
         began = last_unschedulable_at = time.monotonic()
         last_progress_at = began - _PROGRESS_EVERY_S
         failed_pulls, last_reason = 0, None
         while True:
-            pod, now = self._watch.pod, time.monotonic()
+            pod, now = self._pod, time.monotonic()
             if ended := failure(pod):
                 raise DayzeroError(f"the Pod {name} {ended}")
             if is_reached(pod):
@@ -220,10 +228,8 @@ class InPod(Containerized):
             if reason == "ErrImagePull" and reason != last_reason:
                 failed_pulls += 1
                 if failed_pulls == _PULL_ATTEMPTS:
-                    raise DayzeroError(
-                        f"the Pod {name} cannot pull its image ({_reason_and_message(waiting)})"
-                    )
-                say(f"the Pod {name} will try its pull again ({_reason_and_message(waiting)})")
+                    raise DayzeroError(f"the Pod {name} cannot pull its image ({_explained(waiting)})")
+                say(f"the Pod {name} will try its pull again ({_explained(waiting)})")
             last_reason = reason
             if why := _unschedulable(pod):
                 last_unschedulable_at = now
@@ -241,55 +247,6 @@ class InPod(Containerized):
                 last_progress_at = now
                 say(f"waiting for the Pod {name}: {why or 'its node, volumes and image'}")
             time.sleep(0.1)
-
-
-class Watch:
-    """Keeps `pod` current with one `kubectl get --watch`, so that reading it costs nothing during a round."""
-
-    def __init__(self, kubectl: Sequence[str], name: str) -> None:
-        self.pod: Manifest = {}
-        self._argv = [*kubectl, "get", "pod", name, "--watch", "--output-watch-events", "--output=json"]
-        self._closed = threading.Event()
-        self._process: subprocess.Popen[str] | None = None
-        self._thread = threading.Thread(target=self._follow, daemon=True)
-        self._thread.start()
-
-    def _follow(self) -> None:
-        """Read events, and restart kubectl when it ends.
-
-        API servers end every watch after a while, and connections break. Neither means that the Pod failed.
-        """
-        while True:
-            with subprocess.Popen(
-                self._argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-            ) as self._process:
-                assert self._process.stdout
-                text = ""
-                for line in self._process.stdout:
-                    if line.startswith("Error from server (NotFound)"):
-                        self.pod = _DELETED
-                    text = line if line.startswith("{") else text + line
-                    if line.startswith(("{", "}")):
-                        self._apply_event(text)
-            if self._closed.wait(2):
-                return
-
-    def _apply_event(self, text: str) -> None:
-        with suppress(ValueError, KeyError):
-            event = json.loads(text)
-            if event["type"] != "ERROR":
-                self.pod = event["object"] | (_DELETED if event["type"] == "DELETED" else {})
-
-    def close(self) -> None:
-        self._closed.set()
-        while self._thread.is_alive():
-            if self._process:
-                self._process.terminate()
-            self._thread.join(0.1)
 
 
 def _engine_status(pod: Manifest) -> Manifest:
@@ -316,23 +273,21 @@ def failure(pod: Manifest) -> str | None:
     if status.get("reason") == "DeadlineExceeded":
         return "reached its Pod's deadline; raise timeouts.deadline"
     if status.get("phase") == "Failed" and status.get("reason"):
-        return f"was ended by its node ({_reason_and_message(status)})"
+        return f"was ended by its node ({_explained(status)})"
     if ended and ended.get("reason") == "OOMKilled":
         return "ran out of host memory (OOMKilled); raise memory in kubernetes.requests and kubernetes.limits"
     if pod.get("metadata", {}).get("deletionTimestamp"):
         return "was deleted or preempted by someone else"
     if ended:
-        detail = f" ({_reason_and_message(ended)})" if ended.get("message") else ""
+        detail = f" ({_explained(ended)})" if ended.get("message") else ""
         return f"exited with status {ended['exitCode']}{detail}"
-    if "Image" in waiting.get("reason", "") and _NEVER_PULLED.search(_reason_and_message(waiting)):
-        return (
-            f"cannot pull its image ({_reason_and_message(waiting)}); "
-            "check it, or add imagePullSecrets in kubernetes.patch"
-        )
+    if "Image" in waiting.get("reason", "") and _NEVER_PULLED.search(_explained(waiting)):
+        remedy = "check it, or add imagePullSecrets in kubernetes.patch"
+        return f"cannot pull its image ({_explained(waiting)}); {remedy}"
     if waiting.get("reason", "").endswith("Error"):
-        return f"cannot create its container ({_reason_and_message(waiting)})"
+        return f"cannot create its container ({_explained(waiting)})"
     return "failed before its engine's container ran" if status.get("phase") == "Failed" else None
 
 
-def _reason_and_message(state: Manifest) -> str:
+def _explained(state: Manifest) -> str:
     return ": ".join(filter(None, (state.get("reason"), state.get("message"))))[:500]
