@@ -156,7 +156,7 @@ def command(name, records, threads):
 
 @contextmanager
 def started(name, records, threads):
-    """Start a server. Yields a function that waits until it is ready, and returns its endpoint."""
+    """Start a server. Yields a function that waits for it, and returns its endpoint, or None if it died."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     engine = "vllm" if name in ON_GPU else ON_CPU[name][0]
@@ -174,7 +174,8 @@ def started(name, records, threads):
     def ready():
         while not is_ready(endpoint):
             if server.poll() is not None:
-                sys.exit(f"{name} did not start; see {log.name}")
+                print(f"MISS {name} did not start; see {log.name}", flush=True)
+                return None
             time.sleep(0.5)
         return endpoint
 
@@ -215,14 +216,15 @@ def measure_in_turn(names, seeds, records, threads):
     for name in names:
         if missing(name, seeds, records):
             with started(name, records, threads) as ready:
-                measure(name, ready(), seeds, records)
+                if endpoint := ready():
+                    measure(name, endpoint, seeds, records)
 
 
 def measure_side_by_side(names, seeds, records, threads):
     names = [name for name in names if missing(name, seeds, records)]
     with ExitStack() as stack:
         servers = {name: stack.enter_context(started(name, records, threads)) for name in names}
-        endpoints = {name: ready() for name, ready in servers.items()}
+        endpoints = {name: endpoint for name, ready in servers.items() if (endpoint := ready())}
         for name, endpoint in endpoints.items():
             measure(name, endpoint, seeds[:1], records)
         pool = stack.enter_context(ProcessPoolExecutor(len(ON_GPU)))
@@ -289,11 +291,12 @@ def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     names = options.only or list(ON_GPU if options.gpu else ON_CPU)
     (measure_side_by_side if options.gpu else measure_in_turn)(names, seeds, records, options.threads)
-    met = [report_time(name, records) for name in names]
+    scored = [name for name in names if not missing(name, seeds, records)]
+    met = [report_time(name, records) for name in scored]
     if options.gpu:
-        met += [report_samples(name, seeds, records) for name in names]
-    met += [report_pair(*pair, seeds, records) for pair in PAIRS if set(pair[:2]) <= set(names)]
-    return 0 if all(met) else 1
+        met += [report_samples(name, seeds, records) for name in scored]
+    met += [report_pair(*pair, seeds, records) for pair in PAIRS if set(pair[:2]) <= set(scored)]
+    return 0 if all(met) and scored == names else 1
 
 
 if __name__ == "__main__":
