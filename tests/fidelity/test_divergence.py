@@ -10,7 +10,8 @@ from dayzero.engines.logprobs import Request
 from dayzero.engines.registry import ENGINES
 from dayzero.metrics.divergence import kl_divergence
 from dayzero.metrics.fidelity_intervals import mean_interval, p99_interval, share_interval
-from dayzero.records.scores import Position
+from dayzero.records.scores import Position, Scores, Series
+from dayzero.rules.fidelity import noise_floor
 
 
 def top_of(probabilities, size):
@@ -40,6 +41,18 @@ def test_it_is_exact_for_whole_lists_and_a_close_lower_bound_for_their_tops(nois
 def test_lists_without_a_token_in_common_are_far_apart():
     p = softmax(-np.arange(100.0))
     assert kl_divergence(top_of(p, 5), top_of(p[::-1], 5)) > 3
+
+
+def test_one_text_that_repeats_the_swapped_words_does_not_set_the_noise_floor():
+    logits = np.arange(10.0)
+    plain, rounded, changed = (top_of(softmax(logits * scale), 10) for scale in (1, 1.02, 0.2))
+
+    def series(*tops):
+        named = [top.model_copy(update={"context": str(text), "text": text}) for text, top in enumerate(tops)]
+        return Series(positions=named)
+
+    scores = Scores(series={"plain": series(*[plain] * 4), "swapped": series(*[rounded] * 3, changed)})
+    assert noise_floor(scores) == pytest.approx(kl_divergence(plain, rounded))
 
 
 def test_the_interval_of_the_mean_covers_the_truth_though_a_texts_positions_are_alike():

@@ -6,6 +6,7 @@ reference takes effect without measuring again.
 
 import math
 from dataclasses import dataclass, field, replace
+from statistics import fmean, median
 from typing import Any
 
 from dayzero.metrics.divergence import Pair, by_text, mean_kl, p99_kl, pairs_of, top_agreement
@@ -62,15 +63,17 @@ class Verdict:
 
 
 def noise_floor(scores: Scores) -> float | None:
-    """The mean KL that a server's own rounding gives.
+    """The mean KL that a server's own rounding gives, in the median text.
 
     Another shape of the request does not show it, since many kernels then give the same bits. A swap of two
     distant tokens hardly changes what the model should predict, but changes each sum that is rounded later.
+    Now and then a text does repeat the swapped words, and would set a mean alone.
     It uses neither decoding, nor load, nor a shared cache, so no fault of those can excuse itself.
     """
     names = ("given", "given_again") if scores.is_of_0_2 else FLOOR_SERIES
-    pairs = pairs_of(*(scores.named(name).positions for name in names))
-    return mean_kl(pairs) if pairs else None
+    if not (pairs := pairs_of(*(scores.named(name).positions for name in names))):
+        return None
+    return mean_kl(pairs) if scores.is_of_0_2 else median(map(fmean, by_text(pairs, lambda pair: pair.kl)))
 
 
 def judge(scores: Scores, reference: Reference, limits: PlannedFidelity) -> list[Verdict]:
