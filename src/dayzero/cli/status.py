@@ -9,7 +9,7 @@ import typer
 
 from dayzero.analysis.results import Stat
 from dayzero.cli.results import DEFAULT_FILES
-from dayzero.judging.comparing_groups import COMPARING_GROUPS
+from dayzero.judging.fidelity import StoredFidelity
 from dayzero.pipeline.estimate import estimate, work_ahead
 from dayzero.pipeline.progress_lines import GOAL_WORDS, against_goal, capacity_text, tally
 from dayzero.pipeline.run import runs_under_way
@@ -43,8 +43,7 @@ class _Standing:
     def __init__(self, work: Work, running: set[str]) -> None:
         self.work, self.study, self.running = work, work.study, running
         self._tasks = grouped(work.wanted, lambda task: task.deployment)
-        plans = list(work.plans.values())
-        self._compared = [group.open(work.results, plans) for group in COMPARING_GROUPS.values()]
+        self._fidelity = StoredFidelity(work.results, list(work.plans.values()), restorable=True)
         self._blocks: dict[str, str] = {}
         """For each deployment whose remaining work was not run, the failure that kept it back."""
         self._starting: dict[str, str] = {}
@@ -126,9 +125,7 @@ class _Standing:
     def _results(self, tasks: Sequence[Task]) -> list[CheckResult]:
         """The results of some groups of checks on one deployment."""
         results = [result for task in tasks if (record := task.slot.accepted()) for result in record.results]
-        for stored in self._compared if results else []:
-            results = stored.judged(tasks[0].deployment, results)
-        return results
+        return self._fidelity.judged(tasks[0].deployment, results) if results else []
 
     def _case_cells(self, tasks: Sequence[Task]) -> tuple[str, str]:
         """The medians of one case's rounds, and what they show."""
