@@ -5,7 +5,8 @@
 The sizes are the quickstart's, the M3.1 study's, and ten times that. The first rounds are measured with the
 scripted engine, and the others are copies of them. Each command runs in a process of its own, which
 gives two times: the whole process, and the call alone, as Python pays it once the command is imported.
-Of several runs, the one with the least CPU time counts, because noise only adds to it.
+Of several runs, the one with the least CPU time counts, because noise only adds to it. The sizes take turns:
+a host's speed drifts, and a tenth of the time that `audit` takes for 12 rounds is what 50 more rounds cost.
 `lab` and `reproduce` hand over to JupyterLab and to `run`, so they are timed up to that point. `run` and
 `rerun` are dry runs; pipeline.py times their rounds. `load` is the Python API, with its usual frames.
 """
@@ -18,7 +19,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -154,26 +154,28 @@ def timed(bench: Workbench, name: str, words: list[str]) -> Took:
     return Took(seconds, call_s, children_cpu_s() - cpu_before)
 
 
-def least_of_repeats(bench: Workbench, name: str, url: str, rounds: int) -> Took:
-    runs = []
-    for repeat in range(1 if name in ONLY_ONCE else REPEATS[rounds]):
-        line = LINES[name].format(url=url, rounds=rounds, label=f"{rounds}-{repeat}")
-        runs.append(timed(bench, name, line.split()))
-    return min(runs, key=lambda took: took.cpu_s)
-
-
-def measure(names: list[str]) -> Iterator[dict[str, Took]]:
-    """Time the commands at each size."""
-    keys = {"rounds": 3, "starts": 1, "cases": {"f0": FAMILY}, "goal": {"case": "f0"}}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Server()) as server,
-        contextlib.closing(Workbench(Path(folder), ("a", "b"), **keys)) as bench,
-    ):
-        bench.run()
+def least_of_repeats(benches: dict[int, Workbench], name: str, url: str) -> list[Took]:
+    """Time one command at each size."""
+    runs: dict[int, list[Took]] = {rounds: [] for rounds in SIZES}
+    for repeat in range(1 if name in ONLY_ONCE else max(REPEATS.values())):
         for rounds in SIZES:
-            grow(bench, rounds)
-            yield {name: least_of_repeats(bench, name, server.url, rounds) for name in names}
+            if repeat < REPEATS[rounds]:
+                line = LINES[name].format(url=url, rounds=rounds, label=f"{rounds}-{repeat}")
+                runs[rounds].append(timed(benches[rounds], name, line.split()))
+    return [min(own, key=lambda took: took.cpu_s) for own in runs.values()]
+
+
+def measure(names: list[str]) -> dict[str, list[Took]]:
+    keys = {"rounds": 3, "starts": 1, "cases": {"f0": FAMILY}, "goal": {"case": "f0"}}
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(Server()))
+        benches = {}
+        for rounds in SIZES:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            benches[rounds] = stack.enter_context(contextlib.closing(Workbench(folder, ("a", "b"), **keys)))
+            benches[rounds].run()
+            grow(benches[rounds], rounds)
+        return {name: least_of_repeats(benches, name, server.url) for name in names}
 
 
 def growth(small: Took, usual: Took, large: Took) -> float:
@@ -186,13 +188,12 @@ def main() -> bool:
     if untimed := COMMANDS.keys() - LINES.keys():
         sys.exit(f"add a line for {', '.join(untimed)}")
     names = [name for name in LINES if name in (sys.argv[1:] or [*COMMANDS, "--help", "load"])]
-    by_size = list(measure(names))
+    by_name = measure(names)
     print("Seconds of the process, and in brackets of the call alone.\n")
     print(f"| Command | {' | '.join(f'{rounds:,} rounds' for rounds in SIZES)} | Its CPU | Growth |")
     print("|---|--:|--:|--:|--:|--:|")
     missed = []
-    for name in names:
-        times = [took[name] for took in by_size]
+    for name, times in by_name.items():
         print(f"| `{name}` | {' | '.join(map(str, times))} | {times[-1].cpu_s:.1f} | {growth(*times):.1f} |")
         if growth(*times) > MOST_GROWTH:
             missed.append(f"{name} grows faster than its input")

@@ -182,3 +182,13 @@ def test_failed_requests_stay_a_finding_after_a_rerun(tmp_path):
     recorder.round("a", "short-c1", 1, {"completed": 45, "failed": 15}, problems=["15 failed: HTTP 500"])
     recorder.round("a", "short-c1", 1, {"completed": 60, "failed": 0})
     assert [values["failed"] for values in found(recorder.results, "failed_requests")] == [15]
+
+
+def test_a_familys_table_names_the_metric_whose_rounds_differ_most(tmp_path):
+    recorder = Recorder(tmp_path, *(deployment(name, [case()]) for name in "abc"))
+    recorder.rounds("a", "short-c1", output_throughput=[99, 100, 101], p95_ttft_ms=[8, 10, 11])
+    recorder.rounds("b", "short-c1", output_throughput=[80, 100, 130], p95_ttft_ms=[0, 0, 0])
+    recorder.rounds("c", "short-c1", output_throughput=[100])
+    rows = [line.strip("| ") for line in section(recorder.results, "performance", "families").splitlines()]
+    spreads = [row.rpartition(" | ")[2] for row in rows if row.startswith(("a |", "b |", "c |"))]
+    assert spreads == ["30% (P95 TTFT)", "50% (Output throughput)", "–"]
