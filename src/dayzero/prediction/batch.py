@@ -45,6 +45,11 @@ class Costs(NamedTuple):
     def slowed(self, factor: float) -> "Costs":
         return Costs(*(cost * factor for cost in self))._replace(batch_exponent=self.batch_exponent)
 
+    def stalling(self, least_prefill: float) -> Self:
+        """Divide a lone request's wait differently between the engine's step and the time outside it."""
+        outside = self.outside_engine + self.least_prefill - least_prefill
+        return self._replace(least_prefill=least_prefill, outside_engine=outside)
+
     def with_prefill_of(self, other: Self) -> Self:
         return self._replace(
             prompt_token=other.prompt_token, attention=other.attention, least_prefill=other.least_prefill

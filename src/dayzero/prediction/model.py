@@ -32,6 +32,8 @@ _MOST_MISFIT = 0.15
 """By how much the model may miss the throughput of a case that it was given."""
 _MOST_MEDIAN_ERROR = 0.25
 _MOST_ERROR = 0.5
+_LEAST_STALL = 0.7
+"""Of the fitted one. On an H100, stalls under arrivals have been 0.75 of it."""
 LENGTH_REACH, _LENGTH_REACH_FROM_ONE = 2.0, 1.25
 
 
@@ -111,6 +113,18 @@ class StepModel:
             for costs, misses in self.left_out
         ]
 
+    @property
+    def _other_stalls(self) -> list[Costs]:
+        """Costs that closed loops hardly tell from the fitted ones, though arrivals do.
+
+        The CPU's time for a first token may stall the other streams, or pass outside the engine.
+        """
+        if any(case.load.due for case in self.cases):
+            return []
+        costs = self.fitted.costs
+        least, most = _LEAST_STALL * costs.least_prefill, costs.least_prefill + costs.outside_engine
+        return [costs.stalling(least), costs.stalling(most)]
+
     @cached_property
     def _misfits(self) -> list[float]:
         changes = (_changes(self.run(case.load).metrics, case.metrics) for case in self.cases)
@@ -137,6 +151,9 @@ class StepModel:
         run = self.run(load)
         self._require_measured_batch(run)
         shifts = [_changes(self.run(load, costs).metrics, run.metrics) for costs in self._doubts]
+        others = [
+            _changes(self.run(load, costs).metrics, run.metrics) for costs in self._other_stalls if load.due
+        ]
         errors = {}
         for name in run.metrics:
             known = [
@@ -144,7 +161,7 @@ class StepModel:
                 for (_, misses), shift in zip(self.left_out, shifts, strict=True)
                 if name in misses
             ]
-            if known and (error := float(np.quantile(known, _COVERED))) <= _MOST_ERROR:
+            if known and (error := _error(known, [other[name] for other in others])) <= _MOST_ERROR:
                 errors[name] = error
         return Prediction({name: run.metrics[name] for name in errors}, errors)
 
@@ -168,9 +185,14 @@ class StepModel:
         if not (rate := self.highest_rate(requests, objective)):
             raise NoPrediction("by the step model no rate keeps these limits: a lone request breaks them")
         found = self.predict_steady(requests, rate)
-        shifts = [abs(self.highest_rate(requests, objective, costs) / rate - 1) for costs in self._doubts]
-        if (error := float(np.quantile(shifts, _COVERED))) > _MOST_ERROR:
-            raise NoPrediction(f"the measured cases leave this capacity open by {percent(error)}")
+
+        def shifts(other_costs: list[Costs]) -> list[float]:
+            return [self.highest_rate(requests, objective, costs) / rate - 1 for costs in other_costs]
+
+        if (error := _error(shifts(self._doubts), shifts(self._other_stalls))) > _MOST_ERROR:
+            raise NoPrediction(
+                f"the measured cases leave this capacity open by {percent(error)}; measure a case with a rate"
+            )
         latencies = {name: value for name, value in found.metrics.items() if name.endswith("_ms")}
         return Prediction({"slo_max_rate": rate} | latencies, {"slo_max_rate": error} | found.errors)
 
@@ -246,6 +268,10 @@ def drawn(prompt: int | Varied, reply: int | Varied, number: int) -> list[Length
         return [length.quantile((rank + 0.5) / number) for rank in chance.sample(range(number), number)]
 
     return list(map(Lengths, lengths(prompt), lengths(reply)))
+
+
+def _error(of_left_out: Sequence[float], of_other_stalls: Sequence[float]) -> float:
+    return float(max([np.quantile(np.abs(of_left_out), _COVERED), *np.abs(of_other_stalls)]))
 
 
 def _better(likelier: Fit, other: Fit) -> Fit:
