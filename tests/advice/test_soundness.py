@@ -1,5 +1,7 @@
 """A deployment that is not sound cannot win. `fast` would, by its rate."""
 
+import shutil
+
 import pytest
 from advice.advice_records import DEMAND, metrics
 from analysis.report_text import markdown
@@ -37,6 +39,31 @@ def test_its_settings(bench, keys, outcome):
     made = race(bench(a="", fast=keys))
     assert made.outcomes()["fast"] == outcome
     assert made.stored()["deployment"] == ("fast" if outcome == "recommended" else "a")
+
+
+def test_checks_that_have_not_run_yet_leave_the_choice_open(bench):
+    made = race(bench(top=FIDELITY, a="", fast=""))
+    assert (made.stored()["deployment"], made.questions()) == (None, ["incomplete"])
+
+
+@pytest.mark.parametrize("rounds_left", [1, 2])
+def test_a_run_that_was_stopped_is_told_to_go_on_and_not_to_set_what_it_has(bench, rounds_left):
+    made = bench(goal=DEMAND, a="", fast="")
+    for name, rate in ("a", 10), ("fast", 13):
+        made.ladder(name, {8: rate})
+        made.search(name, rate)
+    assert made.stored()["deployment"] == "fast"
+    for number in range(rounds_left):
+        shutil.rmtree(made.results.folder / f"fast/chat-capacity/attempts/round{3 - number}-1")
+        (made.results.folder / f"fast/chat-capacity/round{3 - number}.json").unlink()
+    assert (made.stored()["replicas"], made.questions()) == (None, ["incomplete"])
+    assert "not_confirmed" not in set(made.load().findings["code"])
+
+
+def test_a_search_is_not_said_to_have_only_the_least_requests_of_a_step(bench):
+    made = bench(goal=DEMAND, a="")
+    made.search("a", 10)
+    assert "few_requests" not in set(made.load().findings["code"])
 
 
 def test_output_that_looks_broken(bench):

@@ -68,6 +68,7 @@ def recommend(study: "Study") -> Choice | None:
             checks=study.checks[plan.name],
             faking=faking_settings(plan.settings),
             failed_at=_failed_at(goal, deployment),
+            is_unfinished=_is_unfinished(goal, deployment),
             lacks=other_workload.get(plan.name) or _without_result(study, goal, deployment, answered),
         )
         candidates.append(candidate)
@@ -108,6 +109,14 @@ def _failed_at(goal: Goal, deployment: DeploymentResults) -> dict[str, float]:
         if in_flight := [case.plan.concurrency or one.get("max_concurrent_requests") or 1 for one in failed]:
             found[case.name] = min(in_flight)
     return found
+
+
+def _is_unfinished(goal: Goal, deployment: DeploymentResults) -> bool:
+    """The rounds that follow a failure of their case may be skipped, and would change nothing."""
+    begun = (case.rounds.values() for case in _cases(goal, deployment) if case.accepted)
+    states = [{outcome.state for outcome in rounds} for rounds in begun]
+    states += [{outcome.state} for outcome in deployment.groups.values()]
+    return any(own != {"done"} and "failed" not in own for own in states)
 
 
 def _with_other_workload(study: "Study", goal: Goal) -> dict[str, Reason]:

@@ -21,8 +21,9 @@ _WIDE_THROUGHPUT, _WIDE_LATENCY = 0.10, 0.25
 )
 def few_requests(study: Study) -> Iterator[Values]:
     for case in study.cases:
-        if 0 < (case.requests or 0) < _FEW_REQUESTS and any(re.match(r"p9\d", key) for key in case.stats):
-            yield case.where | {"requests": case.requests}
+        requests = round(case.medians.get("completed") or case.requests or 0)
+        if 0 < requests < _FEW_REQUESTS and any(re.match(r"p9\d", key) for key in case.stats):
+            yield case.where | {"requests": requests}
 
 
 @caveat("info", "One round only.", "Nothing is known of the spread of {case} on {deployment}.")

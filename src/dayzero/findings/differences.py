@@ -81,9 +81,10 @@ def _remedy(values: Values) -> str:
 def not_confirmed(study: Study) -> Iterator[Values]:
     cells = _differing(study.comparisons, study.margin)
     cells = cells[~cells["confirmed"]]
-    if cells.empty:
-        return
     names = [name for name in study.names if name in {*cells["baseline"], *cells["candidate"]}]
+    cases = (case for case in study.cases if case.deployment in names and case.name in set(cells["case"]))
+    if all(case.plan.starts >= STARTS for case in cases):  # then only missing rounds keep it open
+        return
     planned = study.matrix[study.matrix["deployment"].isin(names) & study.matrix["case"].isin(cells["case"])]
     yield _cost_of_confirming(study, names) | {
         "imported": study.manifest.imported,

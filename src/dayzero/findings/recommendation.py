@@ -191,7 +191,7 @@ def no_gpu_to_price(study: Study, found: Choice, best: Candidate) -> Iterator[Va
 
 
 _REMEDIES = {
-    "incomplete": "There is no result yet for {names:list}. Finish the run.",
+    "incomplete": "Results are still missing for {names:list}. Finish the run.",
     "no_capacity": (
         "No search has found the capacity of {names:list} under arrivals, and a ladder can rank them "
         "wrongly. “dayzero run” on a study with this goal adds the search."

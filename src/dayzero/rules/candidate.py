@@ -56,6 +56,8 @@ class Candidate:
     """Its settings that simulate a part of the work."""
     failed_at: Mapping[str, float] = field(default_factory=dict)
     """For each case of the goal in which an attempt failed: the fewest requests that were then in flight."""
+    is_unfinished: bool = False
+    """Whether a group of its checks, or a further round of a load of the goal, is still to be run."""
     lacks: Reason | None = None
     """Why it has no result that could be chosen."""
     flaw: Reason | None = None

@@ -118,6 +118,8 @@ class Choice:
         everyone, sound = list(self.candidates.values()), self._sound
         gated = [one.name for one in everyone if one.is_unproven and unmet(one.plan.gates, one.checks)]
         waiting = [one.name for one in everyone if one.excluded and one.excluded.code == "pending"]
+        # Checks run in the last turn, and a later start may lower a capacity.
+        waiting += [one.name for one in sound if one.is_unfinished]
         # A closed loop does not rank deployments as arrivals do. One that is alone needs no rank.
         is_alone = len(sound) == len(self.contenders) == 1
         if self.goal.demand and sound and not sound[0].by_capacity and not is_alone:
@@ -218,7 +220,7 @@ class Choice:
             has_one_price = price and price.hour and price == other.plan.price
             if has_one_price and leader.gpus and other.gpus and leader.gpus != other.gpus:
                 yield Reason("one_price_for_two_sizes", {"names": names, "gpus": [leader.gpus, other.gpus]})
-            elif lead.standing == "open":
+            elif lead.standing == "open" and not (leader.is_unfinished or other.is_unfinished):
                 code = "more_starts" if lead.confirmed else "measured_once"
                 if math.isinf(_most(other)):
                     code = "no_load_missed"
