@@ -16,7 +16,7 @@ from dayzero.compare.text import comparison_csv, comparison_json, comparison_tex
 from dayzero.compare.verdicts import compare_sides
 from dayzero.errors import DayzeroError
 from dayzero.judging.slots import Slots
-from dayzero.pipeline.tasks import server_starts, tasks_of
+from dayzero.pipeline.tasks import server_starts, work_of
 from dayzero.publishing.audits.fidelity import fidelity_problems
 from dayzero.publishing.audits.outcome import Audit
 from dayzero.publishing.fidelity import KEEP
@@ -46,10 +46,10 @@ def test_another_reference_or_limit_gives_new_verdicts_and_measures_nothing(fold
     assert [values["deployment"] for values in found(results, "diverges")] == ["b"]
     study = study_of(folder, deployments, fidelity=SMALL | {"reference": "b"})
     assert outcomes(results) == {"a": "diverges", "b": "reference", "c": "diverges"}
-    assert not any(task.needs_server for task in tasks_of(study))
+    assert not any(task.needs_server for task in work_of(study).wanted)
     study = study_of(folder, deployments | {"b": {"fidelity": {"limit": 5}}})
     assert outcomes(results) == {"a": "reference", "b": "pass", "c": "pass"}
-    assert not any(task.needs_server for task in tasks_of(study))
+    assert not any(task.needs_server for task in work_of(study).wanted)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_nothing_is_held_to_the_scores_of_a_reference_that_has_changed(folder):
     results = store(study_of(folder, {"a": {}, "b": {}}), a=scores_of(), b=scores_of())
     study = study_of(folder, {"a": {"command": "vllm serve other --port $PORT"}, "b": {}})
     assert outcomes(results) == {"b": "error"}
-    assert [task.name for task in tasks_of(study) if task.needs_server] == ["a/fidelity"]
+    assert [task.name for task in work_of(study).wanted if task.needs_server] == ["a/fidelity"]
     store(study, a=scores_of("weights"))
     assert outcomes(results) == {"a": "reference", "b": "diverges"}
 
@@ -112,7 +112,7 @@ def test_the_reference_is_scored_first_at_the_cost_of_no_start(folder, starts, r
     deployments = {"a": {}, "b": {"gates": []}, "ref": {"gates": reference_gates}}
     keys = {"cases": CASES, "starts": starts, "gates": ["fidelity"], "fidelity": SMALL | {"reference": "ref"}}
     study = study_of(folder, deployments, **keys)
-    tasks = tasks_of(study)
+    tasks = work_of(study).wanted
     names = [task.name for task in tasks]
     assert names.index("ref/fidelity") < min(names.index(name) for name in names if name.startswith("a/"))
     visits = [(task.deployment, task.turn) for task in tasks]
@@ -158,7 +158,7 @@ def test_private_texts_are_published_on_request(folder):
 def test_an_edit_of_the_texts_makes_the_scores_stale(folder):
     study, _ = private_results(folder)
     (folder / "own.txt").write_text("Other.\n\nTexts.")
-    assert {task.state for task in tasks_of(study)} == {"stale"}
+    assert {task.state for task in work_of(study).wanted} == {"stale"}
 
 
 def test_the_audit_finds_scores_that_were_swapped_or_a_verdict_that_was_written_in(folder):

@@ -231,3 +231,9 @@ def test_llama_cpp_shares_its_context_among_slots(read, flags, context):
         )
     )
     assert study.deployments["fresh"].stated_context == context
+
+
+def test_a_key_that_is_removed_stays_removed_in_a_deployment_that_extends_it(read):
+    text = DEMO.replace("rounds: 3", "rounds: 2").replace("    engine: vllm", "    engine: vllm\n    rounds:")
+    deployments = read(text + "  b: {extends: fresh}\n  c: {extends: running, rounds: null}").deployments
+    assert [deployments[name].rounds for name in ("fresh", "b", "c", "running")] == [3, 3, 3, 2]

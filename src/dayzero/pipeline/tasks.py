@@ -175,11 +175,6 @@ def restore_screening(work: Work) -> None:
         slot.restore()
 
 
-def tasks_of(study: Study) -> list[Task]:
-    """List the tasks that are due. In a sweep with a goal, only the recipe and the finalists have any."""
-    return work_of(study).wanted
-
-
 def awaited_scorings(study: Study, deployment: str) -> dict[str, str]:
     """The tasks of other deployments that this one's gates need: by the name of each, its deployment."""
     if not fidelity.needs_reference(study.deployments[deployment].gates):

@@ -46,7 +46,8 @@ def resolve(data: Keys, *, literal: bool) -> tuple[Keys, Mistakes]:
     deployments: dict[str, Keys] = {}
     for name in typed:
         try:
-            recipe = _merge(shared, _extended(data, name, (), literal=literal)) | {"name": name}
+            merged = _merge(shared, _extended(data, name, (), literal=literal))
+            recipe = {key: value for key, value in merged.items() if value is not None} | {"name": name}
             for keys in with_candidates(recipe, typed[name].get("sweep"), literal=literal):
                 if keys["name"] != name and keys["name"] in typed:
                     problem = f"the sweep of {name} makes a candidate of this name; rename this deployment"
@@ -98,14 +99,14 @@ def _extended(data: Keys, name: str, seen: tuple[str, ...], *, literal: bool) ->
 def _merge(base: Keys, own: Keys) -> Keys:
     """Merge a deployment's own keys over inherited ones.
 
-    A key replaces the inherited one, and an empty one removes it. Groups of settings merge key by key, as
-    does a model that names no source of its own.
+    A key replaces the inherited one, also if it is empty. Groups of settings merge key by key, as does a
+    model that names no source of its own.
     """
     merged = base | own
     for key, value in own.items():
         if isinstance(value, dict) and (key in MERGED_KEYS or (key == "model" and lacks_source(value))):
             merged[key] = mapping(base.get(key)) | value
-    return {key: value for key, value in merged.items() if value is not None}
+    return merged
 
 
 def lineage_of(name: str, deployments: dict[str, Keys]) -> list[str]:
