@@ -2,13 +2,15 @@
 
 import errno
 import fcntl
+import json
 import os
 import shlex
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dayzero.errors import DayzeroError
 
@@ -23,6 +25,14 @@ def require_replaceable(path: Path) -> None:
 
 def is_regular(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object. A file that is missing, damaged or holds something else gives an empty one."""
+    with suppress(OSError, ValueError):
+        if isinstance(data := json.loads(path.read_bytes()), dict):
+            return data
+    return {}
 
 
 def write_atomic(path: Path, data: str | bytes) -> None:

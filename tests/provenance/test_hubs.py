@@ -247,7 +247,7 @@ def test_the_token_goes_to_the_hub_and_not_to_its_storage(hub, study_with, tmp_p
     ("files", "keys", "message"),
     [
         ({"a/../../b.json": b"{}"}, {}, "lies outside it"),
-        (small_model(), {"revision": "nope"}, "404; check the model's repo and revision"),
+        (small_model(), {"revision": "nope"}, "404; check the repo, revision"),
         (small_model(), {"include": "*.gguf"}, "no file matches"),
         (small_model(), {"include": ["*.json", SHARDS[0]]}, f"{SHARDS[1]} is missing"),
     ],

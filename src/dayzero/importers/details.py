@@ -69,14 +69,11 @@ class Origin(Record):
             if not math.isclose(self.stated.get(key) or value, value, rel_tol=1e-3, abs_tol=0.01)
         }
 
-    def supported(self) -> dict[str, float]:
-        """The computed statistics of the quantities that are not contradicted."""
-        contradicted = self.contradicted()
-        return {key: value for key, value in self.computed.items() if key.split("_")[1] not in contradicted}
-
     def metrics(self) -> Metrics:
         """The file's own figures, and those that follow exactly from them or from its timings."""
-        metrics: Metrics = {**self.supported(), **self.stated}
+        doubted = self.contradicted()
+        supported = {key: value for key, value in self.computed.items() if key.split("_")[1] not in doubted}
+        metrics: Metrics = {**supported, **self.stated}
         for key, value in self.stated.items():
             if key.startswith("p50_"):
                 metrics.setdefault(key.replace("p50", "median"), value)

@@ -4,9 +4,11 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dayzero.files import read_json
 from dayzero.load.words import vocabulary
 
 _SAMPLE = "the quick brown fox"
@@ -37,7 +39,8 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.globals["strftime_now"] = time.strftime
-        environment.filters["tojson"] = _to_json
+        # As in the engines. Jinja's own filter sorts keys and escapes HTML.
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         with suppress(Exception):  # a template is a program, and may need what only the engine gives it
             variables |= fields.get("chat_template_kwargs") or {}
             self._template = environment.from_string(source, variables)
@@ -58,17 +61,3 @@ class ChatTemplate:
                 words = vocabulary(str(self._folder / "tokenizer.json"))
                 return words.count(text) - words.count(_SAMPLE)
         return None
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Read a JSON object. A file that is missing, damaged or holds something else gives an empty one."""
-    with suppress(OSError, ValueError):
-        if isinstance(data := json.loads(path.read_bytes()), dict):
-            return data
-    return {}
-
-
-def _to_json(value: object, **options: Any) -> str:
-    """Write JSON as engines do. Jinja's own filter sorts keys and escapes HTML."""
-    options.setdefault("ensure_ascii", False)
-    return json.dumps(value, **options)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from dayzero.errors import DayzeroError
-from dayzero.files import cache_dir, locked, write_atomic
+from dayzero.files import cache_dir, locked, read_json, write_atomic
 from dayzero.progress import Progress, Say, in_units
 
 _CHUNK = 256 * 1024  # stays in a core's own cache between the read and the hash
@@ -64,7 +64,7 @@ def hash_files(folder: Path, names: Sequence[str], cache: Path, say: Say) -> lis
         # If the cache cannot be written, hashing is slower but still right.
         with suppress(OSError):
             held.enter_context(locked(hashes_file.with_suffix(".lock")))
-        known = _read_known_hashes(hashes_file)
+        known = {name: entry for name, entry in read_json(hashes_file).items() if isinstance(entry, list)}
         stamps = {name: _stamp(folder / name) for name in names}
         stale = [name for name in names if known.get(name, [])[:-1] != stamps[name]]
         total = sum(stamps[name][0] for name in stale)
@@ -114,13 +114,6 @@ def make_once(target: Path, make: Callable[[], None], say: Say) -> str:
         sha256 = sha256_of(target, say)
         write_atomic(hash_file, sha256)
         return sha256
-
-
-def _read_known_hashes(hashes_file: Path) -> dict[str, list[int | str]]:
-    try:
-        return {name: list(entry) for name, entry in json.loads(hashes_file.read_bytes()).items()}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
 
 
 def _stamp(path: Path) -> list[int]:

@@ -121,7 +121,7 @@ def on_either_site(hub: Hub, action: Callable[[Hub], Result]) -> Result:
                 f"{error}; a file over 50 GB needs huggingface_hub and hf_xet where the weights are fetched"
             ) from None
         raise DayzeroError(
-            f"{error}; check the model's repo and revision. If {hub['repo']} is gated or private, accept "
+            f"{error}; check the repo, revision and file. If {hub['repo']} is gated or private, accept "
             f"its terms and export {_TOKEN_VARIABLES[hub['kind']]} with a token that may read it"
         ) from None
 

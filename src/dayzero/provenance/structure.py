@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypedDict
 
+from dayzero.files import read_json
+
 _SHARD = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.(?:gguf|safetensors))")
 _MAX_HEADER = 100_000_000  # the limit in the safetensors specification
 _LFS_POINTER = b"version https://git-lfs"
@@ -117,13 +119,13 @@ def read_headers(path: str, weight_files: Sequence[str], config_file: str | None
     """Read the config and the tensors. As in the engines, an index beside the files decides which count."""
     folder, headers = Path(path), Headers(config={}, weight_bytes=0, tensors=[])
     if config_file:
-        config = headers["config"] = _read_json(folder / config_file)
+        config = headers["config"] = read_json(folder / config_file)
         # Older releases of ModelOpt describe their quantization in a file of its own.
-        beside = _read_json((folder / config_file).with_name("hf_quant_config.json"))
+        beside = read_json((folder / config_file).with_name("hf_quant_config.json"))
         if beside and not config.get("quantization_config"):
             config["quantization_config"] = {"quant_method": "modelopt", **beside.get("quantization", {})}
     files = [folder / name for name in weight_files]
-    index = _read_json(files[0].with_name("model.safetensors.index.json")) if files else {}
+    index = read_json(files[0].with_name("model.safetensors.index.json")) if files else {}
     listed = set(index.get("weight_map", {}).values())
     for file in [file for file in files if file.name in listed] or files:
         headers["weight_bytes"] += file.stat().st_size
@@ -134,14 +136,6 @@ def read_headers(path: str, weight_files: Sequence[str], config_file: str | None
             tensors, _ = read_header(file)
             headers["tensors"] += [(key, tensor["dtype"], tensor["shape"]) for key, tensor in tensors.items()]
     return headers
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        config = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    return config if isinstance(config, dict) else {}
 
 
 def _read_gguf(file: BinaryIO, headers: Headers) -> None:

@@ -11,9 +11,8 @@ from pathlib import Path, PurePosixPath
 from dayzero.errors import DayzeroError
 from dayzero.progress import Say
 from dayzero.provenance import huggingface
-from dayzero.provenance.download import Refused
 from dayzero.provenance.hashing import sha256_of
-from dayzero.provenance.hubs import hub_for
+from dayzero.provenance.hubs import hub_for, on_either_site
 from dayzero.provenance.lock import LockedFile, Locker, read_lock
 from dayzero.records.manifest import PlannedCase, PlannedDeployment
 from dayzero.study.cases import Case
@@ -130,10 +129,5 @@ def _verified(source: TrafficFile, study: Study, say: Say | None) -> Path:
 def _download(source: TrafficFile, revision: str, say: Say) -> Path:
     hub = hub_for("huggingface", str(source.repo), source.endpoint)
     say(f"fetching {source.name}")
-    try:
-        return huggingface.download(hub, revision, str(source.file), Path(hub["caches"][0]), "dataset")
-    except Refused as error:
-        raise DayzeroError(
-            f"{source.name} cannot be fetched: {hub['endpoint']} answered {error.status}\nCheck its repo, "
-            "file and revision. If the data set is gated or private, accept its terms and export HF_TOKEN"
-        ) from None
+    name, cache = str(source.file), Path(hub["caches"][0])
+    return on_either_site(hub, lambda site: huggingface.download(site, revision, name, cache, "dataset"))

@@ -5,7 +5,8 @@ from typing import Any
 
 from dayzero.engines.registry import CONFIG_FLAGS, OVERRIDE_FLAGS, TEMPLATE_FLAGS
 from dayzero.errors import DayzeroError
-from dayzero.load.chat_template import ChatTemplate, read_json
+from dayzero.files import read_json
+from dayzero.load.chat_template import ChatTemplate
 from dayzero.study.cases import Shape
 from dayzero.study.command_arguments import Invocation
 from dayzero.study.deployments import Deployment

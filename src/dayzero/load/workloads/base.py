@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,3 +95,9 @@ class Workload(ABC):
             return length or 0
         digest = hashlib.sha256(repr((self.seed, self.case.family, *place)).encode()).digest()
         return length.quantile((int.from_bytes(digest[:6]) + 0.5) / 2**48)
+
+
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """Find the length of the common prefix by bisection: comparing slices is far faster than a loop."""
+    lengths = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])

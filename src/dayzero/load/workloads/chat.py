@@ -17,7 +17,7 @@ import msgspec
 
 from dayzero.load.chat_template import ChatTemplate
 from dayzero.load.workloads.amounts import warmups_of
-from dayzero.load.workloads.base import PlannedRequest, Workload
+from dayzero.load.workloads.base import PlannedRequest, Workload, common_length
 from dayzero.records.timings import Expected
 from dayzero.traffic.datasets import Conversation, Turn
 from dayzero.traffic.messages import Message, Tool, text_of
@@ -104,7 +104,7 @@ class ChatWorkload(Workload):
         text, is_exact = self._render(messages, tools)
         place = bisect_left(self._sent, text)
         neighbours = self._sent[max(0, place - 1) : place + 1]
-        shared = max((_common_length(text, other) for other in neighbours), default=0)
+        shared = max((common_length(text, other) for other in neighbours), default=0)
         if is_warm:
             shared = max(shared, text.find(self._tag))
         self._sent.insert(place, text)
@@ -139,14 +139,13 @@ def _without_parts(message: Message) -> Message:
     return message | {"content": text_of({"content": content})} if isinstance(content, list) else message
 
 
-def _common_length(one: str, other: str) -> int:
-    """Find the length of the common prefix by bisection: comparing slices is far faster than a loop."""
-    lengths = range(1, min(len(one), len(other)) + 1)
-    return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])
-
-
 def tagged(conversation: Conversation, tag: str) -> Conversation:
-    return replace(with_tag(conversation, tag), tools=_tagged_tools(conversation, tag))
+    """Tag the first message, and the first tool, since some templates put the tools ahead of all messages."""
+    tools = conversation.tools
+    if tools and isinstance(function := tools[0].get("function"), dict):
+        function = function | {"description": f"{tag}{function.get('description') or ''}"}
+        tools = tools[0] | {"function": function}, *tools[1:]
+    return replace(with_tag(conversation, tag), tools=tools)
 
 
 def tag_of(number: int) -> str:
@@ -162,11 +161,3 @@ def with_tag(conversation: Conversation, tag: str, role: str | None = None) -> C
     tagged = tag + content if isinstance(content, str) else [{"type": "text", "text": tag}, *content]
     messages[place] = messages[place] | {"content": tagged}
     return replace(conversation, turns=(Turn(tuple(messages), first.reply), *later))
-
-
-def _tagged_tools(conversation: Conversation, tag: str) -> tuple[Tool, ...]:
-    """Put the tag in the first tool too, since some templates put the tools ahead of all messages."""
-    if not conversation.tools or not isinstance(function := conversation.tools[0].get("function"), dict):
-        return conversation.tools
-    tagged = function | {"description": f"{tag}{function.get('description') or ''}"}
-    return conversation.tools[0] | {"function": tagged}, *conversation.tools[1:]

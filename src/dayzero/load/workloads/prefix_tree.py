@@ -2,11 +2,10 @@
 
 import sqlite3
 from collections.abc import Sequence
-from itertools import compress, count
-from operator import ne
 
 import msgspec
 
+from dayzero.load.workloads.base import common_length
 from dayzero.load.workloads.segments import Segment, TokenSource
 
 
@@ -36,7 +35,7 @@ class PrefixTree:
         depth, fork, newly_sent = 0, "", 0
         while depth < len(hash_ids) and (branch := self._branch(fork, hash_ids[depth])):
             number, head, ids, sent_tokens = branch
-            shared = _common_length(ids, hash_ids[depth : depth + len(ids)])
+            shared = common_length(ids, hash_ids[depth : depth + len(ids)])
             segments.append((head, shared * self._block_size))
             # The last block of an earlier request may have been only partly filled.
             tokens = min(shared * self._block_size, input_tokens - depth * self._block_size)
@@ -72,10 +71,3 @@ class PrefixTree:
         branches = row[0] + 1 if row else 1
         self._database.execute("REPLACE INTO forks VALUES (?, ?)", (fork, branches))
         return self._source.head(self._source.head_at(*before[-1]) + branches)
-
-
-def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    if one == other:
-        return len(one)
-    differing_places = compress(count(), map(ne, one, other))
-    return next(differing_places, min(len(one), len(other)))
