@@ -13,7 +13,8 @@ from dayzero.telemetry import monitor as monitoring
 from dayzero.telemetry.sources import ClientHost
 
 ROUND = RoundRecord(started_at=100, ended_at=110)
-BURN = "from time import process_time as t\nend = t() + 0.4\nwhile t() < end: 0\nprint(flush=True); input()"
+BURN_S = 0.6  # a round of under half a second has no share of the host's CPU
+BURN = f"from time import process_time as t\nend = t() + {BURN_S}\nwhile t() < end: 0\nprint(flush=True); input()"
 
 
 def track(process, host, *, cores, own, steal=0.0, calibration=1.0):
@@ -79,7 +80,7 @@ def test_a_real_neighbour_is_seen_and_calibration_waits_for_its_mark(tmp_path, m
             neighbour.communicate(b"\n")
         metrics, _ = monitor.usage(record)
         monitor.close()
-    assert metrics["host_other_cpu_percent"] / 100 * (record.ended_at - started) > 0.25
+    assert metrics["host_other_cpu_percent"] / 100 * (record.ended_at - started) > BURN_S - 0.15
     samples = list(read_samples(path))
     assert metrics == usage(samples, record)[0] and metrics["host_calibration_ms"] > 0
     calibrated = [sample.time for sample in samples if sample.host.calibration_ms]
@@ -103,6 +104,6 @@ def test_a_local_server_behind_a_url_is_no_other_load():
         own_s = time.process_time() - began_s
         server.communicate(b"\n")
     ticks_s = 0.05
-    assert 0.4 - ticks_s < after[0] - before[0] < 0.4 + own_s + ticks_s
+    assert BURN_S - ticks_s < after[0] - before[0] < BURN_S + own_s + ticks_s
     assert after[1] - before[1] < own_s + ticks_s
     assert ClientHost(url).read()["host"]["own_s"] is None
