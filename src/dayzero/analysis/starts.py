@@ -9,13 +9,11 @@ import pandas as pd
 
 from dayzero.analysis.results import DeploymentResults, StudyResults
 from dayzero.records.starts import StartRecord
-from dayzero.records.telemetry import Card, Sample, read_lines, read_samples
+from dayzero.records.telemetry import CARD_FIGURES, GAUGES, Sample, read_lines, read_samples
 
 CARD_TROUBLES = ("throttled", "clock_lost", "foreign_process", "foreign_memory")
 _LOGGED_TIMES = ["load_weights_s", "compile_s", "capture_graphs_s"]
 _TIMES = ["began_at", "launched_at", "ready_at", "ended_at"]
-_CARD_READINGS = [name for name in Card.model_fields if name not in ("index", "id", "throttled")]
-_GAUGES = ["running", "waiting", "cache_usage", "preemptions"]
 _BATCH = 1000  # the samples that are held as objects at one time
 _MOST_SAMPLES_DRAWN = 2000
 _SLIVERS = 400  # the number of time intervals to which a start with more samples is reduced
@@ -99,9 +97,9 @@ def telemetry_frame(study: StudyResults, deployment: str) -> pd.DataFrame:
     """A row for each sample of a deployment's processes, and one for each `card` in it."""
     # In batches, since samples take far less room in a frame than as objects.
     frames = [
-        _samples_frame(start.id, batch)
+        frame
         for start in study.deployment(deployment).starts
-        for batch in _batches(_telemetry_file(study, deployment, start.id), _BATCH)
+        for frame in _batches(start.id, _telemetry_file(study, deployment, start.id), _BATCH)
     ]
     return pd.concat(frames, ignore_index=True) if frames else _samples_frame("", [])
 
@@ -116,12 +114,11 @@ def telemetry_to_draw(study: StudyResults, deployment: str, start: str) -> pd.Da
     total = sum(1 for _ in read_lines(path))
     if total <= _MOST_SAMPLES_DRAWN:
         return _samples_frame(start, list(read_samples(path)))
-    intervals = _batches(path, math.ceil(total / _SLIVERS))
-    return pd.concat([_extremes(start, samples) for samples in intervals], ignore_index=True)
+    intervals = _batches(start, path, math.ceil(total / _SLIVERS))
+    return pd.concat(map(_extremes, intervals), ignore_index=True)
 
 
-def _extremes(start: str, samples: list[Sample]) -> pd.DataFrame:
-    frame = _samples_frame(start, samples)
+def _extremes(frame: pd.DataFrame) -> pd.DataFrame:
     by_line = frame.groupby(["start", "process", "source", "card"], sort=False, dropna=False)
     lowest = by_line.min().assign(time=frame["time"].min())
     highest = by_line.max().assign(time=frame["time"].max())
@@ -132,10 +129,10 @@ def _telemetry_file(study: StudyResults, deployment: str, start: str) -> Path:
     return study.records.start_dir(deployment, start) / "telemetry.jsonl"
 
 
-def _batches(path: Path, size: int) -> Iterator[list[Sample]]:
+def _batches(start: str, path: Path, size: int) -> Iterator[pd.DataFrame]:
     samples = read_samples(path)
     while batch := list(islice(samples, size)):
-        yield batch
+        yield _samples_frame(start, batch)
 
 
 def _samples_frame(start: str, samples: list[Sample]) -> pd.DataFrame:
@@ -146,8 +143,7 @@ def _samples_frame(start: str, samples: list[Sample]) -> pd.DataFrame:
         where = {"start": start, "time": sample.time, "process": sample.process, "source": sample.source}
         own = {"cpu_percent": sample.cpu_percent, "server_memory_mib": sample.memory_mib}
         rows.append(where | own | sample.server)
-        for card in sample.cards:
-            rows.append(where | {"card": card.index} | {name: getattr(card, name) for name in _CARD_READINGS})
-    numbers = [*_CARD_READINGS, "cpu_percent", "server_memory_mib", *_GAUGES]
+        rows += [where | vars(card) | {"card": card.index} for card in sample.cards]
+    numbers = [*CARD_FIGURES, "cpu_percent", "server_memory_mib", *GAUGES]
     frame = pd.DataFrame(rows, columns=["start", "time", "process", "source", "card", *numbers])
     return frame.astype(dict.fromkeys(["time", *numbers], float) | {"card": "Int64"})

@@ -14,6 +14,7 @@ from dayzero.records.privacy import Id, Public, Said
 CONTEXT_MIB = 256
 """GPU memory that shows a process: less than any CUDA process holds on a data-centre GPU, and more than the
 driver uses for itself."""
+GAUGES = ("running", "waiting", "cache_usage", "preemptions")
 
 
 class Card(Part):
@@ -34,6 +35,9 @@ class Card(Part):
     foreign_processes: int | None = None
     hidden_mib: float | None = None
     """Inside a container: memory in use that belongs to no process that the driver lists there."""
+
+
+CARD_FIGURES = [name for name in Card.model_fields if name not in ("index", "id", "throttled")]
 
 
 class Host(Part):
@@ -67,7 +71,7 @@ class Sample(Part):
     memory_mib: float | None = None
     host: Host | None = None
     server: dict[Public, float] = {}
-    """From the engine's own metrics: running, waiting, cache_usage, preemptions."""
+    """The `GAUGES`, from the engine's own metrics."""
 
 
 def part_file(path: Path, number: int) -> Path:

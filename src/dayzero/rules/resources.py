@@ -2,8 +2,7 @@
 
 from statistics import fmean
 
-from dayzero.metrics.tracks import Track
-from dayzero.metrics.usage import CardView, first_used, views_by_card
+from dayzero.metrics.tracks import CardTrack, SourceTrack, by_card, values
 from dayzero.records.notes import Note, note
 from dayzero.records.telemetry import CONTEXT_MIB
 
@@ -15,59 +14,47 @@ CODES = (
 _MIN_CLOCK_LOSS = 0.03
 
 
-def judge(tracks: list[Track]) -> list[Note]:
-    notes, cards = [], views_by_card(tracks)
-    any_used = any(map(first_used, cards))
-    for views in cards:
-        if view := first_used(views):
-            notes += [_throttling(view), _foreign_processes(view, views)]
-        elif not any_used and (foreign := _foreign_processes(views[0], views)):
+def judge(tracks: list[SourceTrack]) -> list[Note]:
+    notes, cards = [], by_card(tracks)
+    any_used = any(card.is_used for card, *_ in cards)
+    for card, *others in cards:
+        if card.is_used:
+            notes += [_throttling(card), _foreign_processes(card, others)]
+        elif not any_used and (foreign := _foreign_processes(card, others)):
             notes += [foreign, note("on_no_card")]
     for track in tracks:
         if gap := track.gap():
-            first = track.samples[0]
-            code = "engine_metrics_gap" if first.source == "engine" else "telemetry_gap"
-            notes.append(note(code, process=first.process, said=gap))
+            code = "engine_metrics_gap" if track.source == "engine" else "telemetry_gap"
+            notes.append(note(code, process=track.first.process, said=gap))
     return list(filter(None, notes))
 
 
-def _throttling(view: CardView) -> Note | None:
+def _throttling(card: CardTrack) -> Note | None:
     """Return a caveat if the GPU was throttled, unless its clock is known to have dropped only a little."""
-    card, during = view.readings, view.during
-    throttled = [position for position in during if card.throttled[position]]
-    if not throttled:
+    count, total = len(card.throttled_mhz), card.readings_in_round
+    if not count:
         return None
-    reasons = sorted(name for name, times in card.reasons.items() if any(map(view.is_during, times)))
-    found = {"card": view.name, "reasons": reasons, "count": len(throttled), "total": len(during)}
-    clocks = [clock for position in throttled if (clock := card.value("clock_mhz", position))]
-    # If the GPU reports no maximum, use its highest clock while it was not throttled.
-    readings = zip(card.values("clock_mhz"), card.throttled, strict=True)
-    unthrottled = [clock or 0 for clock, is_throttled in readings if not is_throttled]
-    full_clock = card.value("max_clock_mhz", throttled[0]) or max(unthrottled, default=0)
+    found = {"card": card.name, "reasons": sorted(card.throttle_reasons), "count": count, "total": total}
+    clocks = list(filter(None, card.throttled_mhz))
+    full_clock = max(values([card], "max_clock_mhz"), default=0) or card.unthrottled_mhz
     if not clocks or full_clock < max(clocks):
         return note("throttled", **found)
-    loss = (1 - fmean(clocks) / full_clock) * len(throttled) / len(during)
+    loss = (1 - fmean(clocks) / full_clock) * count / total
     if loss < _MIN_CLOCK_LOSS:
         return None
     return note("clock_lost", **found, lowest_mhz=min(clocks), full_mhz=full_clock, loss=loss)
 
 
-def _foreign_processes(view: CardView, views: list[CardView]) -> Note | None:
+def _foreign_processes(card: CardTrack, seen_by_others: list[CardTrack]) -> Note | None:
     """Return a caveat if a process that is not the deployment's used the GPU."""
     # To one process's sampler, the deployment's other processes look foreign.
-    siblings = sum(
-        max(count or 0 for count in other.readings.values("own_processes"))
-        for other in views
-        if other is not view
-    )
-    card = view.readings
-    positions = view.during or range(len(card.times))
-    foreign = round(max(card.value("foreign_processes", position) or 0 for position in positions) - siblings)
-    if foreign > 0:
-        return note("foreign_process", card=view.name, count=foreign)
+    siblings = sum(other.own_processes for other in seen_by_others)
+    foreign = max(values([card], "foreign_processes", around=not card.readings_in_round), default=0)
+    if foreign > siblings:
+        return note("foreign_process", card=card.name, count=round(foreign - siblings))
     # Use the second highest value. The GPU's total and its processes' shares are not read at the same
     # moment, so a single reading may be wrong.
-    hidden = sorted(size or 0 for size in card.values("hidden_mib"))
+    hidden = sorted(values([card], "hidden_mib", around=True))
     if not siblings and len(hidden) > 1 and hidden[-2] > CONTEXT_MIB:
-        return note("foreign_memory", card=view.name, mib=hidden[-2])
+        return note("foreign_memory", card=card.name, mib=hidden[-2])
     return None
