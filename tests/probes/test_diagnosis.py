@@ -1,6 +1,6 @@
 import pytest
 
-from dayzero.probes.diagnosis import last_line, likely_cause, root_exception
+from dayzero.probes.diagnosis import last_words, likely_cause, root_exception
 
 NCCL = "RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)"
 
@@ -114,6 +114,7 @@ def test_a_cause_is_found_in_later_lines_earlier_links_and_other_workers(log, ex
     assert expected in likely_cause(log)
 
 
-def test_the_last_line_is_the_engines_own():
+def test_the_last_line_is_the_engines_own(tmp_path):
     log = 'shards: 10%\rshards: 40%\n[0] INFO: 127.0.0.1:5 - "GET /health HTTP/1.1" 503\n\n'
-    assert last_line(log) == "shards: 40%"
+    (tmp_path / "server.log").write_text(log)
+    assert last_words([tmp_path / "server.log"]) == "shards: 40%"

@@ -4,6 +4,7 @@ import pytest
 
 from dayzero.engines.registry import ENGINES
 from dayzero.engines.start_logs import Compilations
+from dayzero.records.starts import LogFacts
 
 VLLM = """\
 \x1b[0;36m(Worker_TP0 pid=11)\x1b[0;0m INFO 12-25 10:00:01 Loading weights took 60.00 seconds
@@ -43,7 +44,7 @@ def read(tmp_path):
     def read(engine, text):
         (tmp_path / "server.log").write_bytes(b"\xff\n" + text.encode())
         facts = ENGINES[engine].start_log.read(tmp_path / "server.log")
-        return tuple(value for name, value in facts.items() if name != "chosen")
+        return tuple(LogFacts(**facts).model_dump(exclude={"chosen"}).values())
 
     return read
 

@@ -1,7 +1,7 @@
 """What else could explain a difference between two deployments, such as the hardware or a busy host."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from dayzero.analysis.environment import HARDWARE, environment_facts
 from dayzero.analysis.settings import faking_settings
@@ -17,18 +17,18 @@ class Circumstances:
     """The conditions of one deployment's accepted rounds."""
 
     name: str
-    hardware: Mapping[str, str] = field(default_factory=dict)
-    hosts: frozenset[str] = frozenset()
-    calibrations_ms: Sequence[float] = ()
-    disturbed: Sequence[Metrics] = ()
+    hardware: Mapping[str, str]
+    hosts: frozenset[str]
+    calibrations_ms: Sequence[float]
+    disturbed: Sequence[Metrics]
     """The metrics of each round that the host disturbed."""
-    compile_s: float | None = None
+    compile_s: float | None
     """The longest that one of its starts spent compiling."""
-    loosened: Mapping[str, object] = field(default_factory=dict)
-    """The limits of the gate that are looser than by default."""
-    faking: Sequence[str] = ()
+    loosened: Sequence[str]
+    """The limits of the gate that are looser than by default, each as `key: limit`."""
+    faking: Sequence[str]
     """Its settings that simulate a part of the work."""
-    random_speculation: Sequence[str] = ()
+    random_speculation: Sequence[str]
     """The cases in which it speculated on random words."""
 
 
@@ -55,11 +55,8 @@ def circumstances(study: Study) -> dict[str, Circumstances]:
     return found
 
 
-def _loosened(stated: Mapping[str, object]) -> dict[str, object]:
+def _loosened(stated: Mapping[str, object]) -> list[str]:
     """Return the limits above their defaults. Every limit of the gate is an upper limit."""
     defaults = Validity().model_dump()
-    return {
-        key: limit
-        for key, limit in stated.items()
-        if isinstance(limit, int | float) and key in defaults and limit > defaults[key]
-    }
+    limits = {key: limit for key, limit in stated.items() if isinstance(limit, int | float)}
+    return [f"{key}: {limit:g}" for key, limit in limits.items() if limit > defaults.get(key, limit)]

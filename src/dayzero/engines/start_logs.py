@@ -14,18 +14,14 @@ TOKENS = r"(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})\b"
 WORD = r"(\w{1,40})\b"
 
 
-def _not_logged(log: str) -> None:
-    return None
-
-
 @dataclass(frozen=True)
 class StartLog:
-    """For each fact, the function that reads it from the log's text."""
+    """For each fact, the function that reads it from the log's text. None if it is not logged."""
 
-    load_weights_s: Callable[[str], float | None] = _not_logged
-    compile_s: Callable[[str], float | None] = _not_logged
-    capture_graphs_s: Callable[[str], float | None] = _not_logged
-    kv_cache_tokens: Callable[[str], int | None] = _not_logged
+    load_weights_s: Callable[[str], float | None] | None = None
+    compile_s: Callable[[str], float | None] | None = None
+    capture_graphs_s: Callable[[str], float | None] | None = None
+    kv_cache_tokens: Callable[[str], int | None] | None = None
     chosen: Mapping[str, str] = field(default_factory=dict)
     """Maps a flag that the engine may set by itself to a pattern whose group is the value in force."""
     compiled: str | None = None

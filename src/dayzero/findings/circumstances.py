@@ -30,8 +30,7 @@ def _disadvantages(side: Circumstances, other: Circumstances) -> Iterator[Values
     if side.compile_s and side.compile_s >= max(_LONG_COMPILE_S, 2 * (other.compile_s or 0)):
         yield {"what": "compiled", "deployment": side.name, "seconds": side.compile_s}
     if side.loosened:
-        limits = [f"{key}: {limit:g}" for key, limit in side.loosened.items()]
-        yield {"what": "loosened", "deployment": side.name, "limits": limits}
+        yield {"what": "loosened", "deployment": side.name, "limits": side.loosened}
 
 
 def _unlike(one: Circumstances, other: Circumstances) -> Iterator[Values]:

@@ -22,22 +22,17 @@ _DRIVER_FILES = (
 
 
 class _NpuSmi:
-    def __init__(self) -> None:
-        self._initial_info = _npu_smi()
-
     def read(self) -> list[dict[str, Any]]:
         return _visible(parse_info(_npu_smi()))
 
     def describe(self) -> dict[str, Any]:
-        cards = [
-            {**card, "numa": system.numa_node(card["bus"])}
-            for card in _visible(parse_info(self._initial_info))
-        ]
+        info = _npu_smi()
+        cards = [{**card, "numa": system.numa_node(card["bus"])} for card in _visible(parse_info(info))]
         try:
             links = parse_topology(_npu_smi("-t", "topo"), [card["index"] for card in cards])
         except (OSError, subprocess.SubprocessError):
             links = []
-        version = re.search(r"Version: *(\S+)", self._initial_info)
+        version = re.search(r"Version: *(\S+)", info)
         return {"driver": version[1] if version else None, "cards": cards, "links": links}
 
 

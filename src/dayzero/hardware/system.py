@@ -85,7 +85,7 @@ class Tree:
     """The server's processes: those under `root` or in its session, or with None all but this script."""
 
     def __init__(self, root: int | None) -> None:
-        self._root = root
+        self.root = root
         self._members: set[int] = set()
         self._other_pids = {os.getpid()}  # never read again, because a large host has thousands
 
@@ -95,7 +95,7 @@ class Tree:
         members = {
             pid
             for pid, stat in stats.items()
-            if pid in self._members or self._root in (None, pid, stat.session)
+            if pid in self._members or self.root in (None, pid, stat.session)
         }
         members = with_descendants(members, stats)
         self._members, self._other_pids = members, alive - members

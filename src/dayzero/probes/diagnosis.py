@@ -121,16 +121,13 @@ def log_end(path: Path) -> str:
         return ""
 
 
-def last_line(log: str) -> str:
-    """What the engine said last, other than that it answered our requests."""
-    lines = (line.strip() for line in reversed(log.splitlines()))
-    return next((line for line in lines if line and not _REQUEST_LINE.search(line)), "")
-
-
 def last_words(logs: Sequence[Path]) -> str:
-    """The last line of the process that wrote last. Empty if there is no process."""
+    """What the process that wrote last said, other than that it answered us. Empty without a process."""
     newest = max(filter(Path.exists, logs), key=lambda log: log.stat().st_mtime, default=None)
-    return (newest and last_line(log_end(newest))) or ("it has written nothing yet" if logs else "")
+    for line in reversed(log_end(newest).splitlines() if newest else []):
+        if line.strip() and not _REQUEST_LINE.search(line):
+            return line.strip()
+    return "it has written nothing yet" if logs else ""
 
 
 def with_logs(message: str, logs: Sequence[Path]) -> str:

@@ -88,12 +88,8 @@ def _gguf_file_type(number: int | None) -> str | None:
 
 
 def _mentions_experts(settings: Json) -> bool:
-    for name, value in settings.items():
-        if value and _MENTIONS_EXPERTS.search(name):
-            return True
-        if name == "ffn_config" and isinstance(value, dict) and _mentions_experts(value):
-            return True
-    return False
+    stated = [*settings.items(), *_section(settings, "ffn_config").items()]
+    return any(value and _MENTIONS_EXPERTS.search(name) for name, value in stated)
 
 
 def _quantization_name(quantization: Json) -> str | None:

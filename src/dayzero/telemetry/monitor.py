@@ -49,7 +49,6 @@ class Monitor:
         self._calibrating_mark: int | None = None
         self._client_host: ClientHost | None = None
         self._closed = False
-        self._may_end_mid_line = False  # a failed write may have left part of a line in the file
         self._bookmarks = [(0.0, 0)]  # (time, offset): no line before the offset is later than the time
 
     def watch(self, process: str, shell: Shell, pid: int | None, *, cards: bool = True) -> None:
@@ -154,11 +153,9 @@ class Monitor:
             with self._path.open("ab") as file:
                 if time.time() >= self._bookmarks[-1][0] + _BOOKMARK_EVERY_S:
                     self._bookmarks.append((time.time(), file.tell()))
-                if self._may_end_mid_line:
+                if any(other.lost for other in self._feeds):  # a failed write may have left part of a line
                     text = "\n" + text
                 file.write(text.encode())
             feed.lost = None
-            self._may_end_mid_line = False
         except (OSError, ValueError) as error:
             feed.lost = getattr(error, "strerror", None) or "a sample was malformed"
-            self._may_end_mid_line = True

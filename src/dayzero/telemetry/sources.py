@@ -67,14 +67,13 @@ class ClientHost:
     def __init__(self, url: str | None) -> None:
         self._url = url
         self._cpu = Cpu()
-        self._run_pid: int | None = None
         self._run_tree: system.Tree | None = None
         self._servers: list[system.Tree] | None = None
 
     def count_as_own(self, pid: int) -> None:
         """Count this process and its descendants as the study's own. The rounds' jobs start under it."""
-        if pid != self._run_pid:
-            self._run_pid, self._run_tree = pid, system.Tree(pid)
+        if not self._run_tree or self._run_tree.root != pid:
+            self._run_tree = system.Tree(pid)
 
     def read(self, calibrate: bool = False) -> dict[str, Any]:
         own = self._own_processes()

@@ -32,16 +32,12 @@ def models(page: Page, rows: pd.DataFrame) -> None:
     if (rows["why_unknown"] == NOT_RECORDED.why_unknown).all():
         return
     for model, own in rows.astype(object).where(rows.notna(), None).groupby("model", sort=False):
-        words = {
-            row["deployment"]: {"Source": row["source"]}
-            | _in_words(ModelFacts(**{key: row[key] for key in ModelFacts.model_fields}))
-            for row in own.to_dict("records")
-        }
+        words = {row["deployment"]: _in_words(row["source"], ModelFacts(**row)) for _, row in own.iterrows()}
         title = "The model as served" if model == "model" else f"The model {model} as served"
         page.facts(by_deployment(words).fillna("unknown"), title)
 
 
-def _in_words(facts: ModelFacts) -> dict[str, str]:
+def _in_words(source: str, facts: ModelFacts) -> dict[str, str]:
     """Only what is known. A dense model has no experts, and all its parameters are active."""
     experts = {
         "routed": facts.routed_experts,
@@ -49,6 +45,7 @@ def _in_words(facts: ModelFacts) -> dict[str, str]:
         "shared": facts.shared_experts,
     }
     words = {
+        "Source": source,
         "Architecture": facts.architecture,
         "Layers": facts.layers,
         "Total parameters": _format_parameters(facts.total_parameters),

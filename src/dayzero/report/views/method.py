@@ -1,7 +1,6 @@
 """How the figures were made, and the command that makes them again."""
 
 from dayzero.analysis.circumstances import circumstances
-from dayzero.analysis.results import CaseResults
 from dayzero.analysis.study import Study
 from dayzero.report.text import Point
 from dayzero.wording import grouped, listing, percent
@@ -63,29 +62,22 @@ def command_caption(study: Study) -> str:
 
 
 def _loosened(study: Study) -> str:
-    limits = {
-        name: listing(f"{key}: {limit:g}" for key, limit in own.loosened.items())
-        for name, own in circumstances(study).items()
-    }
-    alike = grouped((name for name in limits if limits[name]), limits.__getitem__)
-    clauses = [f"for {listing(names)} ({text})" for text, names in alike.items()]
+    loose = [own for own in circumstances(study).values() if own.loosened]
+    alike = grouped(loose, lambda own: listing(own.loosened))
+    clauses = [f"for {listing(own.name for own in same)} ({limits})" for limits, same in alike.items()]
     return f"This study loosens those limits {listing(clauses)}." if clauses else ""
 
 
 def _sent(study: Study) -> str:
     """Say how prompts were sent. The server does not tokenize token ids, so TTFT depends on it."""
-    cases_by_form: dict[str, list[CaseResults]] = {}
-    for case in study.cases:
-        for form in {form for record in case.accepted for form in (record.prompts or "").split("+")}:
-            cases_by_form.setdefault(form, []).append(case)
-    forms = {form: cases_by_form[form] for form in _FORMS if form in cases_by_form}
+    forms: dict[str, list[str]] = {}
+    for form in _FORMS:
+        for case in study.cases:
+            if any(form in (record.prompts or "").split("+") for record in case.accepted):
+                forms.setdefault(_FORMS[form], []).append(f"{case.name} on {case.deployment}")
     if len(forms) == 1:
-        return f"Prompts were sent as {_FORMS[next(iter(forms))]}."
-    return " ".join(
-        f"For {listing((f'{case.name} on {case.deployment}' for case in cases), 4)}, prompts were sent as "
-        f"{_FORMS[form]}."
-        for form, cases in forms.items()
-    )
+        return f"Prompts were sent as {next(iter(forms))}."
+    return " ".join(f"For {listing(cases, 4)}, prompts were sent as {form}." for form, cases in forms.items())
 
 
 def _clients(study: Study) -> str:
