@@ -14,7 +14,10 @@ from dayzero.telemetry.sources import ClientHost
 
 ROUND = RoundRecord(started_at=100, ended_at=110)
 BURN_S = 0.6  # a round of under half a second has no share of the host's CPU
-BURN = f"from time import process_time as t\nend = t() + {BURN_S}\nwhile t() < end: 0\nprint(flush=True); input()"
+BURN = f"""from time import process_time as t
+end = t() + {BURN_S}
+while t() < end: 0
+print(flush=True); input()"""
 
 
 def track(process, host, *, cores, own, steal=0.0, calibration=1.0):
