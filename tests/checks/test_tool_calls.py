@@ -14,7 +14,7 @@ from checks.tool_calls_server import ToolServer, called, every, leak, own_line, 
 
 from dayzero.analysis import tool_calls as frames
 from dayzero.checks.run import prepare_groups
-from dayzero.checks.tool_calls import own_requests, questions, schemas
+from dayzero.checks.tool_calls import own_requests, questions
 from dayzero.errors import DayzeroError
 from dayzero.records.tool_calls import EVIDENCE, PRIVATE, read_evidence
 from dayzero.rules import check_gates as gates
@@ -56,7 +56,7 @@ def test_questions_follow_from_the_seed_and_their_answers_meet_their_schemas():
                 json.loads(call.arguments)
             )
     arguments = " ".join(call.arguments for question in asked for call in question.expected)
-    assert all(json.dumps(text, ensure_ascii=False) in arguments for text in schemas.AWKWARD)
+    assert all(json.dumps(text, ensure_ascii=False) in arguments for text in questions.AWKWARD)
     for word in ("anyOf", "oneOf", '"enum"', '"items"'):
         assert any(word in question.body for question in asked)
 
@@ -153,7 +153,7 @@ def test_a_pasted_request_is_the_one_that_was_sent_and_holds_no_key(
 ):
     server.key = "the-servers-own-key"
     monkeypatch.setenv("MY_KEY", server.key)
-    awkward = " ".join(schemas.AWKWARD) + "\nJSON\n$(touch ran) !! \x1b[0m"
+    awkward = " ".join(questions.AWKWARD) + "\nJSON\n$(touch ran) !! \x1b[0m"
     (tmp_path / "own.jsonl").write_text(own_line(awkward), "utf-8")
     server.fault = lambda body, right: Raw(500, json.dumps({"error": f"no luck with {server.key}"}))
     settings = {"requests": 0, "file": "own.jsonl"}

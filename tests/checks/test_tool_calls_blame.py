@@ -6,7 +6,7 @@ import pytest
 from checks.tool_calls_server import markup
 
 from dayzero.checks.tool_calls import formats, questions
-from dayzero.checks.tool_calls.verdicts import Judge
+from dayzero.checks.tool_calls.blame import Judge
 from dayzero.records.tool_calls import Call, Question, Reply, Sending
 from dayzero.study.check_settings import Markers
 

@@ -63,11 +63,11 @@ def accuracy_comparisons_frame(study: Study) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=[*_NAME_COLUMNS, *_NUMBER_COLUMNS]).astype(_NUMBER_COLUMNS)
     tested = frame.dropna(subset="p_value").groupby(["baseline", "candidate"])["p_value"]
     adjusted = tested.transform(stats.false_discovery_control).reindex(frame.index)
-    verdicts = [
-        _verdict(row, p_value, directions[row["task"], row["metric"]])
-        for row, p_value in zip(rows, adjusted, strict=True)
-    ]
-    return frame.assign(verdict=pd.Series(verdicts, dtype=object))
+    is_better = (frame["difference"] > 0) == [directions[row["task"], row["metric"]] for row in rows]
+    is_unresolved = (adjusted > _FALSE_DISCOVERY_RATE) | ((frame["low"] <= 0) & (frame["high"] >= 0))
+    verdicts = is_better.map({True: "better", False: "worse"}).astype(object)
+    verdicts = verdicts.mask(is_unresolved, "unresolved").mask(frame["difference"].isna(), "not compared")
+    return frame.assign(verdict=verdicts)
 
 
 def _scores(outcome: Outcome[ChecksRecord]) -> Iterator[tuple[str, str, float, dict[str, Any]]]:
@@ -128,11 +128,3 @@ def _paired_means(before: list[float], after: list[float]) -> tuple[float, float
     test = stats.ttest_rel(after, before)
     low, high = test.confidence_interval(_CONFIDENCE)
     return float(low), float(high), float(test.pvalue)
-
-
-def _verdict(row: dict[str, Any], adjusted_p_value: float, is_higher_better: bool) -> str:
-    if "difference" not in row:
-        return "not compared"
-    if adjusted_p_value > _FALSE_DISCOVERY_RATE or row["low"] <= 0 <= row["high"]:
-        return "unresolved"
-    return "better" if (row["difference"] > 0) == is_higher_better else "worse"

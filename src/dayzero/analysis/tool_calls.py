@@ -18,11 +18,9 @@ from dayzero.records.tool_calls import (
     GROUP,
     OWN,
     RATES,
-    Mode,
-    Question,
-    Reply,
     Sending,
     ToolCallEvidence,
+    Trial,
     read_evidence,
 )
 
@@ -51,15 +49,10 @@ def rates_frame(study: Study) -> pd.DataFrame:
 
 
 def requests_frame(study: Study) -> pd.DataFrame:
-    rows = []
+    rows: list[dict[Any, Any]] = []
     for deployment, evidence in _evidence(study):
         for trial in evidence.trials:
-            question = trial.question
-            asked = {"deployment": deployment, "question": question.name, "kind": question.kind}
-            for mode, exchange in trial.exchanges().items():
-                row: dict[Any, Any] = asked | {"mode": mode, "alone": trial.alone} | dict(exchange.verdict)
-                texts = _texts(evidence.sending, question, mode, exchange.reply) if exchange.reply else {}
-                rows.append(row | exchange.verdict.marks | texts)
+            rows += _requests(deployment, evidence.sending, trial)
     types: dict[str, str] = {"alone": "bool", **dict.fromkeys(RATES, "boolean")}
     return pd.DataFrame(rows, columns=[*_REQUEST_COLUMNS, *RATES, *_TEXT_COLUMNS]).astype(types)
 
@@ -72,20 +65,22 @@ def _evidence(study: Study) -> Iterator[tuple[str, ToolCallEvidence]]:
                 yield deployment.name, read_evidence(deployment.groups[GROUP].folder)
 
 
-def _texts(sending: Sending, question: Question, mode: Mode, reply: Reply) -> dict[str, str | None]:
-    delivered = [] if reply.status in (200, None) else [f"HTTP {reply.status}"]
-    delivered += [reply.problem or "", reply.content, *map(str, reply.calls)]
-    texts = {
-        "expected": "\n".join(map(str, question.expected or [])) or _EXPECTED[question.should_call],
-        "delivered": "\n".join(filter(None, delivered)),
-        "raw_text": reply.raw_text,
-    }
-    with suppress(ValueError):  # a value that was withheld from a site may have left no JSON
-        texts["curl"] = curl_command(sending, question, mode)
-    return texts
+def _requests(deployment: str, sending: Sending, trial: Trial) -> Iterator[dict[Any, Any]]:
+    question = trial.question
+    for mode, exchange in trial.exchanges().items():
+        row: dict[Any, Any] = {"deployment": deployment, "question": question.name, "kind": question.kind}
+        row |= {"mode": mode, "alone": trial.alone} | dict(exchange.verdict) | exchange.verdict.marks
+        if reply := exchange.reply:
+            status = None if reply.status in (200, None) else f"HTTP {reply.status}"
+            delivered = [status, reply.problem, reply.content, *map(str, reply.calls)]
+            row["expected"] = "\n".join(map(str, question.expected or [])) or _EXPECTED[question.should_call]
+            row |= {"delivered": "\n".join(filter(None, delivered)), "raw_text": reply.raw_text}
+            with suppress(ValueError):  # a value that was withheld from a site may have left no JSON
+                row["curl"] = _curl(sending, sending.body(question, mode))
+        yield row
 
 
-def curl_command(sending: Sending, question: Question, mode: Mode) -> str:
+def _curl(sending: Sending, body: dict[str, Any]) -> str:
     """The request for a shell, with the server's address and key left to variables.
 
     The body is one line of ASCII in a quoted here-document, so neither a page nor a shell can change it.
@@ -97,7 +92,7 @@ def curl_command(sending: Sending, question: Question, mode: Mode) -> str:
         lines.append(f'-H "Authorization: Bearer ${name}"')
     lines += [f"-H {_with_variables(f'{name}: {value}')}" for name, value in sending.headers.items()]
     lines.append("--data-binary @- <<'JSON'")
-    return "\n".join([" ".join(lines), json.dumps(sending.body(question, mode)), "JSON"])
+    return "\n".join([" ".join(lines), json.dumps(body), "JSON"])
 
 
 def _with_variables(text: str) -> str:

@@ -43,7 +43,7 @@ def prepare(study: Study, deployment: Deployment, say: Say) -> None:
     prefix = install(settings.environment, study, say)
     say(f"loading the lm-eval tasks {', '.join(settings.tasks)}")
     job = {"tasks": settings.tasks, "has_tokenizer": bool(deployment.model)}
-    _require_success(_run_driver(prefix, study, deployment, job, {}), deployment.secrets())
+    _require_success(_run_driver(prefix, study, deployment, job), deployment.secrets())
 
 
 def run(
@@ -51,15 +51,11 @@ def run(
 ) -> Iterator[CheckResult]:
     settings = deployment.accuracy
     secrets = deployment.secrets() | {endpoint.api_key or ""}
-    # Data sets may need the proxy, but the server is never behind it.
-    hosts = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), urlsplit(endpoint.url).hostname]
-    no_proxy = ",".join(host for host in hosts if host)
-    env = {"no_proxy": no_proxy, "NO_PROXY": no_proxy}
     for task in settings.tasks:
         output: dict[str, Any] = {"log": ""}
         try:
             prefix = install(settings.environment, study, say)
-            output = _run_driver(prefix, study, deployment, _job(endpoint, deployment, task), env)
+            output = _run_driver(prefix, study, deployment, _job(endpoint, deployment, task))
             _require_success(output, secrets)
             rows = list(results_of(output, task, settings))
         except DayzeroError as error:
@@ -99,18 +95,20 @@ def _job(endpoint: Endpoint, deployment: Deployment, task: str) -> dict[str, Any
     }
 
 
-def _run_driver(
-    prefix: Path, study: Study, deployment: Deployment, job: dict[str, Any], env: Mapping[str, str]
-) -> dict[str, Any]:
+def _run_driver(prefix: Path, study: Study, deployment: Deployment, job: dict[str, Any]) -> dict[str, Any]:
     """Return lm-eval's `log`, and either its output or the `failure` that ended it."""
     settings = deployment.accuracy
     tasks = str(study.locate(settings.task_folder).absolute()) if settings.task_folder else None
     files = {split: str(study.locate(path).absolute()) for split, path in settings.data.items()}
     job = job | settings.model_dump(include={"api", "limit", "fewshot"})
     job |= {"task_folder": tasks, "data": files}
+    env = dict(os.environ, HF_HUB_DISABLE_TELEMETRY="1", TQDM_DISABLE="1")
+    if "url" in job:  # data sets may need the proxy, but the server is never behind it
+        hosts = [env.get("no_proxy") or env.get("NO_PROXY"), urlsplit(job["url"]).hostname]
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(host for host in hosts if host)
     if files:
         job["format"] = data_format(next(iter(files.values())))
-        env = {"HF_UPDATE_DOWNLOAD_COUNTS": "0", **env}  # otherwise `datasets` reports each load to the Hub
+        env["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # otherwise `datasets` reports each load to the Hub
     with tempfile.TemporaryDirectory() as scratch:
         output, log = Path(scratch, "result.json"), Path(scratch, "log")
         try:
@@ -121,7 +119,7 @@ def _run_driver(
                     stdout=file,
                     stderr=file,
                     cwd=tasks or scratch,  # a local task names its data files relative to its folder
-                    env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "TQDM_DISABLE": "1", **env},
+                    env=env,
                     timeout=settings.timeout,
                 )
             failure_note = ""

@@ -33,7 +33,7 @@ ACCESS_ERRORS = {
 
 @dataclass(frozen=True)
 class Check:
-    """One check. A retest is a copy with another `prompt`, so a judge must take its prompt from here."""
+    """One check. A retest is a copy with another `prompt`, so a judge must take its question from here."""
 
     name: str
     judge: Judge
@@ -41,6 +41,8 @@ class Check:
     expect: Expect | None = None
     aspects: Mapping[str, Judge] = field(default_factory=dict)
     """Further results, named <check>/<aspect>, read from the same replies."""
+    media: Callable[[], Sequence[ContentPart]] = tuple
+    """Draws or reads what is sent with the prompt."""
     retest_of: str | None = None
 
 
@@ -48,8 +50,9 @@ class Check:
 class Dialogue:
     endpoint: Endpoint
     deployment: Deployment
+    group: str
     check: Check
-    secrets: frozenset[str]
+    secrets: frozenset[str] = frozenset()
     replies: list[Reply] = field(default_factory=list)
     facts: dict[str, JsonValue] = field(default_factory=dict)
     shown: Reply | None = None
@@ -59,7 +62,7 @@ class Dialogue:
     counted_by: str | None = None
     """Whose tokenizer gave them."""
 
-    # A check reaches outside only through these four methods, so that replay.py can run it on its evidence.
+    # A check reaches outside only through these four methods, so that the audit can replay it.
 
     def post(self, body: dict[str, Any], hang_up: bool) -> Reply:
         return chat.send(self.endpoint, body, self.deployment.timeouts.idle, hang_up=hang_up)
@@ -79,19 +82,21 @@ class Dialogue:
     def run_code(self, source: str, name: str, inputs: list[Any]) -> list[tuple[Any, Any]]:
         return sandbox.call(source, name, inputs)
 
+    def question(self) -> Message:
+        return user(self.check.prompt, self.check.media())
+
     def send(
         self,
-        messages: Sequence[Message],
-        *,
+        *messages: Message,
         stream: bool = False,
         switches: Switches | None = None,
         hang_up: bool = False,
         extra_body: Mapping[str, Any] | None = None,
         **fields: Any,
     ) -> Reply:
-        """Send a request, and return the reply unchecked. `switches` replace those of the study."""
+        """Send the messages, or else the question, and check no content. `switches` replace the study's."""
         body = request_fields(self.endpoint, self.deployment, stream, switches, extra_body or {}, fields)
-        reply = self.post(body | {"messages": list(messages)}, hang_up)
+        reply = self.post(body | {"messages": list(messages) or [self.question()]}, hang_up)
         reply.move_inline_reasoning(self.deployment.markers.inline_reasoning)
         self.replies.append(reply)
         if reply.status is None:
@@ -111,9 +116,9 @@ class Dialogue:
                 raise ServingFault(f"a chunk repeats all the text before it: {self.quote(repeat)}")
         return reply
 
-    def ask(self, messages: Sequence[Message], **options: Any) -> Reply:
+    def ask(self, *messages: Message, **options: Any) -> Reply:
         """Send a request, and require a reply that follows the protocol and has no markup in its answer."""
-        return self.unmarked(self.served(self.send(messages, **options)))
+        return self.unmarked(self.served(self.send(*messages, **options)))
 
     def unmarked(self, reply: Reply) -> Reply:
         """Return the reply, or raise a verdict if its answer contains reasoning or tool markup."""
@@ -147,9 +152,9 @@ class Dialogue:
             raise ServingFault(f"{reply.completion_tokens} tokens were generated, but the reply is empty")
         raise WrongAnswer("the answer is empty" + ("; there is only reasoning" if reply.reasoning else ""))
 
-    def grade(self, reply: Reply, expect: Expect | None = None) -> str:
-        """Compare the answer with the expected one. Returns the detail of a pass, or raises a verdict."""
-        expect = expect or self.check.expect
+    def grade(self, reply: Reply | None = None, expect: Expect | None = None) -> str:
+        """Return the detail of a pass, or raise a verdict. By default, ask and grade the check's question."""
+        reply, expect = reply or self.ask(), expect or self.check.expect
         assert expect, "a graded check states its answer"
         only_reasoning = reply.reasoning and reply.finish == "stop" and not reply.content.strip()
         if only_reasoning and not grading.mismatch(reply.reasoning, expect, self.check.prompt):
@@ -196,6 +201,12 @@ def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
     """The JSON schema of an object with exactly these properties."""
     required = list(properties)
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def tool(name: str, description: str, /, **properties: dict[str, Any]) -> dict[str, Any]:
+    """An entry of a request's `tools`."""
+    function = {"name": name, "description": description, "parameters": object_schema(**properties)}
+    return {"type": "function", "function": function}
 
 
 def user_parts(request: dict[str, Any]) -> list[list[ContentPart]]:

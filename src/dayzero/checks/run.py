@@ -70,7 +70,7 @@ def checks_of(study: Study, deployment: Deployment, group: str, context: int | N
         "reasoning": reasoning.checks(deployment.reasoning),
         "tools": tools.CHECKS,
         "images": vision.IMAGES,
-        "video": vision.VIDEO,
+        "video": [vision.VIDEO],
         "code": code.CHECKS,
         "errors": errors.CHECKS,
         "recall": recall.checks(deployment.recall, context),
@@ -83,10 +83,10 @@ def checks_of(study: Study, deployment: Deployment, group: str, context: int | N
 def _custom_check(study: Study, name: str, written: CustomCheck) -> Check:
     def judge(dialogue: Dialogue) -> str:
         earlier = [message.model_dump() for message in written.messages[:-1]]
-        messages = [*earlier, user(dialogue.check.prompt, _media(study, name, written))]
-        return dialogue.grade(dialogue.ask(messages, extra_body=written.extra_body))
+        return dialogue.grade(dialogue.ask(*earlier, dialogue.question(), extra_body=written.extra_body))
 
-    return Check(name, judge, written.prompt or written.messages[-1].content, written.expect)
+    prompt = written.prompt or written.messages[-1].content
+    return Check(name, judge, prompt, written.expect, media=partial(_media, study, name, written))
 
 
 def _media(study: Study, name: str, written: CustomCheck) -> list[ContentPart]:
@@ -117,18 +117,17 @@ def _retests(study: Study, deployment: Deployment, group: str, context: int | No
 def _run_checks(
     endpoint: Endpoint, study: Study, deployment: Deployment, job: str, folder: Path
 ) -> Iterator[CheckResult]:
-    group = job.removesuffix(RETESTS)
     secrets = frozenset(deployment.secrets() | {endpoint.api_key or ""})
-    not_run: Judge | None = None
-    stalled_at = None
+    stalled_at, has_hung = "", False
     for check in checks_of(study, deployment, job, endpoint.context):
-        if stalled_at and not not_run and not _still_answers(endpoint, deployment):
-            not_run = partial(_not_run, stalled_at)  # otherwise each would wait for the whole idle timeout
-        dialogue = Dialogue(endpoint, deployment, check, secrets)
-        results = results_of(dialogue, not_run or check.judge, group)
+        has_hung = has_hung or (bool(stalled_at) and not _still_answers(endpoint, deployment))
+        if has_hung:
+            check = replace(check, judge=partial(_not_run, stalled_at))  # or each would wait for the timeout
+        dialogue = Dialogue(endpoint, deployment, job.removesuffix(RETESTS), check, secrets)
+        results = results_of(dialogue)
         if dialogue.replies:
-            evidence.keep(folder, check.name, _evidence_of(dialogue, group).model_dump(), secrets)
-            stalled_at = check.name if dialogue.replies[-1].stalled else None
+            evidence.keep(folder, check.name, _evidence_of(dialogue).model_dump(), secrets)
+            stalled_at = check.name if dialogue.replies[-1].stalled else ""
         yield from results
 
 
@@ -141,10 +140,10 @@ def _not_run(stalled_at: str, _: Dialogue) -> str:
     raise NoAnswer(f"not run: the server has not answered since the check {stalled_at}")
 
 
-def _evidence_of(dialogue: Dialogue, group: str) -> Evidence:
+def _evidence_of(dialogue: Dialogue) -> Evidence:
     exchanges = [Exchange.model_validate(vars(reply) | {"reply": reply.text}) for reply in dialogue.replies]
     return Evidence(
-        group=group,
+        group=dialogue.group,
         check=dialogue.check.name,
         definitions=definitions.CURRENT,
         context=dialogue.endpoint.context,
@@ -154,15 +153,15 @@ def _evidence_of(dialogue: Dialogue, group: str) -> Evidence:
     )
 
 
-def results_of(dialogue: Dialogue, judge: Judge, group: str) -> list[CheckResult]:
+def results_of(dialogue: Dialogue) -> list[CheckResult]:
     """Carry out one check. Returns its result, and then one for each of its aspects."""
-    rows = [_judge_once(dialogue, judge, group, "")]
+    rows = [_judge_once(dialogue, dialogue.check.judge, "")]
     for aspect, aspect_judge in dialogue.check.aspects.items():
-        rows.append(_judge_once(replace(dialogue, facts={}, shown=None), aspect_judge, group, f"/{aspect}"))
+        rows.append(_judge_once(replace(dialogue, facts={}, shown=None), aspect_judge, f"/{aspect}"))
     return rows
 
 
-def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> CheckResult:
+def _judge_once(dialogue: Dialogue, judge: Judge, suffix: str) -> CheckResult:
     verdict: Verdict | None = None
     try:
         detail = judge(dialogue)
@@ -175,7 +174,7 @@ def _judge_once(dialogue: Dialogue, judge: Judge, group: str, suffix: str) -> Ch
     answer = "\n".join([reply.content, *map(str, reply.calls.values())])
     timed = reply.status == 200 and not reply.breach and bool(reply.finish) and not suffix
     return CheckResult(
-        group=group,
+        group=dialogue.group,
         check=check.name + suffix,
         status=verdict.status if verdict else "pass",
         fault=verdict.fault if verdict else None,

@@ -4,15 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-
-class SampleKey(NamedTuple):
-    """Identifies a sample. It is equal in two runs only if both sent the same question and prompt."""
-
-    task: str
-    number: int
-    document: str
-    prompt: str
-    target: str
+SampleKey = tuple[str, int, str, str, str]
+"""A sample's task, number and hashes. It is equal in two runs only if both sent the same prompt."""
 
 
 class SampleScore(NamedTuple):
@@ -47,7 +40,7 @@ def sample_scores(output: Mapping[str, Any], task: str, metric: str) -> dict[Sam
             if not is_finite(score := sample.get(metric_name)):
                 return {}
             hashes = sample["doc_hash"], sample["prompt_hash"], sample["target_hash"]
-            scores[SampleKey(name, sample["doc_id"], *hashes)] = SampleScore(float(score), sample["resps"])
+            scores[name, sample["doc_id"], *hashes] = SampleScore(float(score), sample["resps"])
     return scores
 
 

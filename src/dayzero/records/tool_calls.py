@@ -9,6 +9,8 @@ from dayzero.records.checks import EvidenceFile
 from dayzero.records.privacy import Answer, Mark, Public, Said, Setting
 
 GROUP = "tool_calls"
+RULES = 1
+"""The version of the rules. Increase it with any change to the generated questions or to the verdicts."""
 EVIDENCE = "evidence/tool_calls.json"
 """A file in the attempt's folder. For the user's own requests, it holds only the verdicts."""
 PRIVATE = "private/tool_calls.json"
@@ -153,7 +155,6 @@ class Sending(Part):
 
 class ToolCallEvidence(EvidenceFile):
     rules: int
-    """The version of the code that made the questions and the verdicts."""
     sending: Sending
     trials: list[Trial]
 

@@ -1,6 +1,6 @@
 """Greedy outputs, which the analysis compares once every deployment has given its own."""
 
-from dayzero.checks.dialogue import Check, Dialogue, user
+from dayzero.checks.dialogue import Check, Dialogue
 from dayzero.checks.verdicts import CannotCheck
 from dayzero.redaction import mask_values
 from dayzero.study.check_settings import Agreement
@@ -23,9 +23,7 @@ def greedy(dialogue: Dialogue) -> str:
     neutral = {"temperature": 0, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
     if penalty := dialogue.endpoint.dialect.repetition_penalty_field:
         neutral[penalty] = 1
-    reply = dialogue.served(
-        dialogue.send([user(dialogue.check.prompt)], max_tokens=settings.max_tokens, extra_body=neutral)
-    )
+    reply = dialogue.served(dialogue.send(max_tokens=settings.max_tokens, extra_body=neutral))
     # Parsers differ in the white space that they keep around the reasoning.
     output = "\n".join(filter(None, (reply.reasoning.strip(), reply.content.strip())))
     if not output:

@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from dayzero.checks import grading
-from dayzero.checks.dialogue import Check, Dialogue, user
+from dayzero.checks.dialogue import Check, Dialogue
 from dayzero.checks.verdicts import WrongAnswer
 
 NAME = "running_max"
@@ -16,7 +16,7 @@ PROMPT = (
 
 
 def function(dialogue: Dialogue) -> str:
-    source = grading.unfenced(dialogue.answer(dialogue.ask([user(dialogue.check.prompt)])))
+    source = grading.unfenced(dialogue.answer(dialogue.ask()))
     calls = dialogue.run_code(source, NAME, INPUTS)
     for given, (returned, afterwards) in zip(INPUTS, calls, strict=True):
         wanted = list(accumulate(given, max))

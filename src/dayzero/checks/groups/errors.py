@@ -25,7 +25,7 @@ def _check_and_recover(bad_request: Judge, dialogue: Dialogue) -> str:
         outcome, detail = type(verdict), str(verdict)
     dialogue.shown = dialogue.replies[0]
     try:
-        reply = dialogue.served(dialogue.send([user(NORMAL)], max_tokens=BRIEF))
+        reply = dialogue.served(dialogue.send(user(NORMAL), max_tokens=BRIEF))
         if not (reply.chunks or reply.completion_tokens):
             raise ServingFault("it gave no output")
     except Verdict as verdict:
@@ -48,19 +48,20 @@ def _expect_refusal(dialogue: Dialogue, reply: Reply, what: str) -> str:
 
 
 def corrupt_image(dialogue: Dialogue) -> str:
-    return _corrupt(dialogue, "image", "image/png", png(bordered("blue", 224)))
+    return _corrupt(dialogue, "image/png", png(bordered("blue", 224)))
 
 
 def corrupt_video(dialogue: Dialogue) -> str:
-    return _corrupt(dialogue, "video", "video/mp4", colour_video(("blue", "yellow", "red"), 224, frames=8))
+    return _corrupt(dialogue, "video/mp4", colour_video(("blue", "yellow", "red"), 224, frames=8))
 
 
-def _corrupt(dialogue: Dialogue, kind: str, media_type: str, valid: bytes) -> str:
+def _corrupt(dialogue: Dialogue, media_type: str, valid: bytes) -> str:
     """Send a corrupt image or video. A 4xx counts only if the same request with valid media is served."""
+    kind = media_type.partition("/")[0]
 
     def send(data: bytes) -> Reply:
         message = user(f"Describe this {kind}.", [media_part(data, media_type)])
-        return dialogue.send([message], max_tokens=BRIEF)
+        return dialogue.send(message, max_tokens=BRIEF)
 
     # The format's signature and then other bytes, so that the decoder is what must refuse it.
     reply = send(valid[:16] + bytes(range(256)))
@@ -79,7 +80,7 @@ def overlong_prompt(dialogue: Dialogue) -> str:
     if not context:
         raise Skip("the server does not list its context length; state `context:` for this deployment")
     words = context + context // 8 + 64  # a word is a token or more
-    reply = dialogue.send([user(" ".join(draw(WORDS, words, "overlong")))], max_tokens=BRIEF)
+    reply = dialogue.send(user(" ".join(draw(WORDS, words, "overlong"))), max_tokens=BRIEF)
     if reply.status == 200 and not reply.breach:
         if (reply.prompt_tokens or 0) >= words:
             raise CannotCheck(
@@ -93,14 +94,14 @@ def overlong_prompt(dialogue: Dialogue) -> str:
 
 def bad_parameter(dialogue: Dialogue) -> str:
     # A text is sent instead of a number out of range, because some engines accept a negative temperature.
-    reply = dialogue.send([user(NORMAL)], max_tokens=BRIEF, temperature="hot")
+    reply = dialogue.send(user(NORMAL), max_tokens=BRIEF, temperature="hot")
     return _expect_refusal(dialogue, reply, 'temperature "hot"')
 
 
 def disconnect(dialogue: Dialogue) -> str:
     prompt = "Write a long story about a lighthouse."
     limit = min(256, (dialogue.endpoint.context or 1024) // 4)
-    reply = dialogue.served(dialogue.send([user(prompt)], stream=True, hang_up=True, max_tokens=limit))
+    reply = dialogue.served(dialogue.send(user(prompt), stream=True, hang_up=True, max_tokens=limit))
     if reply.finish or not reply.chunks:
         raise Skip("the reply was complete before the client could hang up")
     return "hung up after the first chunk"

@@ -7,7 +7,7 @@ from statistics import median
 
 from dayzero.checks import markers
 from dayzero.checks.chat import Reply
-from dayzero.checks.dialogue import Check, Dialogue, Judge, cut_short, user
+from dayzero.checks.dialogue import Check, Dialogue, Judge, cut_short
 from dayzero.checks.verdicts import CannotCheck, ServingFault, Verdict, WrongAnswer
 from dayzero.study.check_settings import Expect, Mode, Reasoning
 
@@ -35,7 +35,7 @@ def answers(name: str, mode: Mode, dialogue: Dialogue) -> str:
     dialogue.facts |= {"mode": name, "repeats": settings.repeats, "correct": 0}
     timed, problems = [], []
     for _ in range(settings.repeats):
-        reply = dialogue.send([user(dialogue.check.prompt)], stream=True, switches=mode, extra_body=limit)
+        reply = dialogue.send(stream=True, switches=mode, extra_body=limit)
         timed.append(dialogue.served(reply))
         try:
             dialogue.grade(dialogue.unmarked(reply))
@@ -48,7 +48,7 @@ def answers(name: str, mode: Mode, dialogue: Dialogue) -> str:
         ttft_ms=_median([reply.ttft_ms for reply in timed]),
         e2e_ms=_median([reply.e2e_ms for reply in timed]),
     )
-    dialogue.served(dialogue.send([user(dialogue.check.prompt)], switches=mode, extra_body=limit))
+    dialogue.served(dialogue.send(switches=mode, extra_body=limit))
     score = f"{dialogue.facts['correct']} of {settings.repeats} right"
     if problems:
         first_verdict, _ = problems[0]

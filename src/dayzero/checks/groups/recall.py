@@ -70,7 +70,7 @@ def recall(tier: int, seed: int, depths: Sequence[float], dialogue: Dialogue) ->
     room = tier - local_tokens - TOLERANCE
     room = min(room - min(DRAFT_MARGIN, room // 4), dialogue.deployment.check_sampling.max_tokens or tier)
     dialogue.shown = None
-    reply = dialogue.ask([user(prompt)], stream=True, max_tokens=max(room, 1))
+    reply = dialogue.ask(user(prompt), stream=True, max_tokens=max(room, 1))
     if not (reply.prompt_tokens and reply.completion_tokens):
         raise ServingFault("the stream gave no usage, so the length that the server read is unknown")
     if abs(reply.prompt_tokens - local_tokens) > TOLERANCE:
@@ -87,7 +87,7 @@ def _template_tokens(dialogue: Dialogue, words: Sequence[str]) -> int:
     """What the chat template adds, measured with the same instruction around a few words."""
     short = compose(dialogue.check.prompt, draw(words, 8, "template"), {})
     own = dialogue.count_tokens(short)
-    reply = dialogue.served(dialogue.send([user(short)], max_tokens=1))
+    reply = dialogue.served(dialogue.send(user(short), max_tokens=1))
     if not reply.prompt_tokens:
         raise ServingFault("the reply gave no usage, so the length that the server read is unknown")
     return reply.prompt_tokens - own

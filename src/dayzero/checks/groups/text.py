@@ -1,5 +1,6 @@
 """Plain conversation, streaming and structured output."""
 
+from functools import partial
 from typing import Any
 
 import jsonschema
@@ -30,21 +31,17 @@ def model_listed(dialogue: Dialogue) -> str:
     return f"{model} is listed"
 
 
-def arithmetic(dialogue: Dialogue) -> str:
-    return dialogue.grade(dialogue.ask([user(dialogue.check.prompt)]))
-
-
 def multi_turn(dialogue: Dialogue) -> str:
     [code] = grading.new_codes(1, (dialogue.deployment.seed, "multi_turn"))
     opening = user(f"My locker code is {code}. Remember it, and reply with OK only.")
-    said = {"role": "assistant", "content": dialogue.ask([opening]).content or "OK"}
-    reply = dialogue.ask([opening, said, user(dialogue.check.prompt)])
+    said = {"role": "assistant", "content": dialogue.ask(opening).content or "OK"}
+    reply = dialogue.ask(opening, said, dialogue.question())
     return dialogue.settle(reply, grading.states_codes(dialogue.answer(reply), [code]), code)
 
 
 def stream(dialogue: Dialogue) -> str:
     """Judge only the protocol, so that this check can be a gate for a model of any quality."""
-    reply = dialogue.ask([user(dialogue.check.prompt)], stream=True)
+    reply = dialogue.ask(stream=True)
     if not reply.chunks:
         raise ServingFault("the stream carried no output")
     if not (reply.prompt_tokens and reply.completion_tokens):
@@ -58,16 +55,14 @@ def stream(dialogue: Dialogue) -> str:
 
 
 def non_latin(dialogue: Dialogue) -> str:
-    reply = dialogue.ask([user(dialogue.check.prompt)], stream=True)
+    reply = dialogue.ask(stream=True)
     if any(phrase.encode()[:3].decode("latin-1") in reply.content for phrase in PHRASES):
         raise ServingFault(f"characters arrived broken: {dialogue.quote(reply.content)}")
     if not _has_broken_characters(reply):
         return dialogue.grade(reply)
     # A model can write bytes that are no UTF-8. The stream is at fault if the same text is intact unstreamed.
-    messages, greedy = [user(dialogue.check.prompt)], reply
-    if reply.request.get("temperature") != 0:
-        greedy = dialogue.ask(messages, stream=True, temperature=0)
-    if _has_broken_characters(greedy) and not _has_broken_characters(dialogue.ask(messages, temperature=0)):
+    greedy = reply if reply.request.get("temperature") == 0 else dialogue.ask(stream=True, temperature=0)
+    if _has_broken_characters(greedy) and not _has_broken_characters(dialogue.ask(temperature=0)):
         dialogue.shown = greedy
         raise ServingFault(f"characters arrived broken, only when streamed: {dialogue.quote(greedy.content)}")
     dialogue.shown = reply
@@ -79,18 +74,10 @@ def _has_broken_characters(reply: Reply) -> bool:
     return "\ufffd" in (reply.content.rstrip("\ufffd") if reply.finish == "length" else reply.content)
 
 
-def json_object(dialogue: Dialogue) -> str:
-    return _structured(dialogue, {"type": "json_object"}, {"type": "object"})
-
-
-def json_schema(dialogue: Dialogue) -> str:
-    described = {"name": "person", "strict": True, "schema": PERSON_SCHEMA}
-    return _structured(dialogue, {"type": "json_schema", "json_schema": described}, PERSON_SCHEMA)
-
-
-def _structured(dialogue: Dialogue, response_format: dict[str, Any], schema: dict[str, Any]) -> str:
+def structured(dialogue: Dialogue, schema: dict[str, Any] | None = None) -> str:
     """Check structured output. A wrong shape is the server's fault, and wrong values are the model's."""
-    reply = dialogue.ask([user(dialogue.check.prompt)], response_format=response_format)
+    strict = {"type": "json_schema", "json_schema": {"name": "person", "strict": True, "schema": schema}}
+    reply = dialogue.ask(response_format=strict if schema else {"type": "json_object"})
     # Prose is the server's fault even when max_tokens cuts it short.
     prose = reply.content.strip()[:1] not in ("{", "")
     value = grading.NOT_JSON if prose else grading.parsed(dialogue.answer(reply))
@@ -98,14 +85,14 @@ def _structured(dialogue: Dialogue, response_format: dict[str, Any], schema: dic
         raise ServingFault(
             f"response_format was not enforced; no JSON object: {dialogue.quote(reply.content)}"
         )
-    if error := next(jsonschema.Draft202012Validator(schema).iter_errors(value), None):
+    if error := next(jsonschema.Draft202012Validator(schema or {}).iter_errors(value), None):
         raise ServingFault(f"response_format was not enforced: {dialogue.shorten(error.message, 200)}")
     return dialogue.grade(reply, Expect(json_equals=PERSON))
 
 
 CHECKS = (
     Check("model_listed", model_listed),
-    Check("arithmetic", arithmetic, "What is 38 + 47? Reply with the number only.", Expect(number=85)),
+    Check("arithmetic", Dialogue.grade, "What is 38 + 47? Reply with the number only.", Expect(number=85)),
     Check("multi_turn", multi_turn, "What is my locker code? Reply with the code only."),
     Check("stream", stream, "Describe the sea in one short sentence."),
     Check(
@@ -115,8 +102,8 @@ CHECKS = (
         Expect(equals=(" ".join(PHRASES),)),
     ),
     Check(
-        "json_object", json_object, 'Ada is 36. Give a JSON object with her "name" and her "age", a number.'
+        "json_object", structured, 'Ada is 36. Give a JSON object with her "name" and her "age", a number.'
     ),
     # The prompt names neither JSON nor the keys, so that only an enforced schema can pass.
-    Check("json_schema", json_schema, "Ada is 36 years old. Describe her."),
+    Check("json_schema", partial(structured, schema=PERSON_SCHEMA), "Ada is 36 years old. Describe her."),
 )

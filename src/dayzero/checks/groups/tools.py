@@ -8,7 +8,7 @@ import jsonschema
 
 from dayzero.checks import grading, markers
 from dayzero.checks.chat import Reply
-from dayzero.checks.dialogue import Check, Dialogue, Message, answered_call, cut_short, object_schema, user
+from dayzero.checks.dialogue import Check, Dialogue, Message, answered_call, cut_short, object_schema, tool
 from dayzero.checks.verdicts import ServingFault, WrongAnswer
 from dayzero.media.answers import folded
 from dayzero.study.check_settings import Expect
@@ -16,29 +16,21 @@ from dayzero.study.check_settings import Expect
 Tool = dict[str, Any]
 
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
-WEATHER = {
-    "name": "get_weather",
-    "description": "Get the weather of a city",
-    "parameters": object_schema(city=_TEXT),
-}
-ORDER = {
-    "name": "place_order",
-    "description": "Order goods for a customer",
-    "parameters": object_schema(
-        customer=object_schema(name=_TEXT, city=_TEXT),
-        items={"type": "array", "items": object_schema(sku=_TEXT, quantity=_COUNT)},
-    ),
-}
-BOOKING = {
-    "name": "book_table",
-    "description": "Book a table in the restaurant",
-    "parameters": object_schema(
-        guests=_COUNT,
-        meal={"type": "string", "enum": ["lunch", "dinner"]},
-        outdoors={"type": "boolean"},
-        phone=_TEXT,
-    ),
-}
+WEATHER = tool("get_weather", "Get the weather of a city", city=_TEXT)
+ORDER = tool(
+    "place_order",
+    "Order goods for a customer",
+    customer=object_schema(name=_TEXT, city=_TEXT),
+    items={"type": "array", "items": object_schema(sku=_TEXT, quantity=_COUNT)},
+)
+BOOKING = tool(
+    "book_table",
+    "Book a table in the restaurant",
+    guests=_COUNT,
+    meal={"type": "string", "enum": ["lunch", "dinner"]},
+    outdoors={"type": "boolean"},
+    phone=_TEXT,
+)
 PARIS = {"city": "Paris"}
 ORDERED = {
     "customer": {"name": "Ada", "city": "Oslo"},
@@ -48,17 +40,16 @@ ORDERED = {
 BOOKED = {"guests": 4, "meal": "dinner", "outdoors": True, "phone": "5550142"}
 
 
-def _offer(dialogue: Dialogue, tool: Tool, messages: list[Message], stream: bool = False) -> Reply:
-    tools = [{"type": "function", "function": tool}]
-    reply = dialogue.ask(messages, stream=stream, tools=tools, tool_choice="auto")
+def _offer(dialogue: Dialogue, offered: Tool, *messages: Message, stream: bool = False) -> Reply:
+    reply = dialogue.ask(*messages, stream=stream, tools=[offered], tool_choice="auto")
     if (bare := markers.BARE_CALL.search(reply.content)) and reply.finish != "length":
         raise ServingFault(f"the raw tool markup {bare[0]} is in the answer")
     return reply
 
 
-def _calls(dialogue: Dialogue, tool: Tool, stream: bool = False) -> list[Any]:
+def _calls(dialogue: Dialogue, offered: Tool, stream: bool = False) -> list[Any]:
     """Ask for calls, check that the server delivered them correctly, and return their arguments."""
-    reply = _offer(dialogue, tool, [user(dialogue.check.prompt)], stream)
+    reply = _offer(dialogue, offered, stream=stream)
     if not reply.calls:
         if reply.finish == "tool_calls":
             raise ServingFault("the finish reason is tool_calls, but the reply has no call")
@@ -75,24 +66,24 @@ def _calls(dialogue: Dialogue, tool: Tool, stream: bool = False) -> list[Any]:
         raise ServingFault("two tool calls have the same id")
     if reply.finish == "stop":
         raise ServingFault("the reply has a tool call, but its finish reason is stop, not tool_calls")
+    name = offered["function"]["name"]
     for call in reply.calls.values():
-        if call.name != tool["name"]:
-            detail = f"called {dialogue.quote(call.name)}, not {tool['name']}"
-            if not call.name.replace(tool["name"], ""):  # the name was repeated in every chunk
-                raise ServingFault(detail)
-            raise WrongAnswer(detail)
+        if call.name != name:
+            # A name that is only the right one several times was sent again in every chunk.
+            verdict = WrongAnswer if call.name.replace(name, "") else ServingFault
+            raise verdict(f"called {dialogue.quote(call.name)}, not {name}")
     return arguments
 
 
-def _expect_calls(dialogue: Dialogue, tool: Tool, *wanted: dict[str, Any], stream: bool = False) -> str:
-    arguments = _calls(dialogue, tool, stream)
+def _expect_calls(dialogue: Dialogue, offered: Tool, *wanted: dict[str, Any], stream: bool = False) -> str:
+    function, arguments = offered["function"], _calls(dialogue, offered, stream)
     shown = dialogue.shorten(json.dumps(arguments, ensure_ascii=False)[1:-1], 200)
     for value in arguments:
-        if error := next(jsonschema.Draft202012Validator(tool["parameters"]).iter_errors(value), None):
+        if error := next(jsonschema.Draft202012Validator(function["parameters"]).iter_errors(value), None):
             raise WrongAnswer(f"the arguments break the schema at {error.json_path}: {error.message}")
     if sorted(map(_canonical, arguments)) != sorted(map(_canonical, wanted)):
         raise WrongAnswer(f"expected {json.dumps(wanted)[1:-1]}, got {shown}")
-    return f"called {tool['name']} with {shown}"
+    return f"called {function['name']} with {shown}"
 
 
 def _canonical(arguments: dict[str, Any]) -> str:
@@ -107,7 +98,7 @@ def result_used(dialogue: Dialogue) -> str:
     assistant, result = answered_call(call, json.dumps({"celsius": degrees}), first.content)
     if first.reasoning:
         assistant["reasoning_content"] = first.reasoning
-    reply = _offer(dialogue, WEATHER, [user(dialogue.check.prompt), assistant, result])
+    reply = _offer(dialogue, WEATHER, dialogue.question(), assistant, result)
     if reply.calls:
         raise WrongAnswer("the tool was called again, and its result was not used")
     return dialogue.grade(reply, Expect(number=degrees))

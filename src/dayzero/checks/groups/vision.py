@@ -1,10 +1,11 @@
 """The groups `images` and `video`. Their media are generated."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from PIL.Image import Image
 
-from dayzero.checks.dialogue import Check, Dialogue, user
+from dayzero.checks.dialogue import Check, Dialogue
 from dayzero.media import pictures
 from dayzero.media.answers import names_colours
 from dayzero.media.parts import ContentPart, media_part
@@ -17,30 +18,26 @@ BARS = {"North": 64, "East": 173, "South": 118}
 VIDEO_COLOURS = ("blue", "yellow", "red")
 
 
-def _ask(dialogue: Dialogue, media: Sequence[ContentPart], colours: Sequence[str] = ()) -> str:
-    """Ask about the media. The answer must be the check's, or if it states none, name the colours."""
-    reply = dialogue.ask([user(dialogue.check.prompt, media)])
-    if dialogue.check.expect:
-        return dialogue.grade(reply)
-    return dialogue.settle(reply, names_colours(dialogue.answer(reply), colours), ", ".join(colours))
-
-
 def _number_in(name: str, draw: Callable[[], Image], question: str, number: float) -> Check:
-    def judge(dialogue: Dialogue) -> str:
-        return _ask(dialogue, [media_part(pictures.png(draw()))])
-
-    return Check(name, judge, f"{question} Reply with the number only.", Expect(number=number))
+    prompt = f"{question} Reply with the number only."
+    return Check(name, Dialogue.grade, prompt, Expect(number=number), media=lambda: _parts(draw()))
 
 
 def _colours_of(name: str, paint: Callable[[str], Image], *colours: str) -> Check:
-    def judge(dialogue: Dialogue) -> str:
-        return _ask(dialogue, [media_part(pictures.png(paint(colour))) for colour in colours], colours)
-
-    return Check(name, judge, ONE_IMAGE if len(colours) == 1 else MANY_IMAGES)
+    prompt = ONE_IMAGE if len(colours) == 1 else MANY_IMAGES
+    return Check(name, partial(_names, colours), prompt, media=lambda: _parts(*map(paint, colours)))
 
 
-def colour_order(dialogue: Dialogue) -> str:
-    return _ask(dialogue, [media_part(pictures.colour_video(VIDEO_COLOURS), "video/mp4")], VIDEO_COLOURS)
+def _parts(*images: Image) -> list[ContentPart]:
+    return [media_part(pictures.png(image)) for image in images]
+
+
+def _names(colours: Sequence[str], dialogue: Dialogue) -> str:
+    """The answer must name the colours, unless a retest states another."""
+    if dialogue.check.expect:
+        return dialogue.grade()
+    reply = dialogue.ask()
+    return dialogue.settle(reply, names_colours(dialogue.answer(reply), colours), ", ".join(colours))
 
 
 IMAGES = (
@@ -53,6 +50,9 @@ IMAGES = (
     _colours_of("plain_colour", pictures.plain, "red"),
     _colours_of("bordered_colour", pictures.bordered, "red"),
 )
-VIDEO = (
-    Check("colour_order", colour_order, "Name the three main colours of this video in the order shown."),
+VIDEO = Check(
+    "colour_order",
+    partial(_names, VIDEO_COLOURS),
+    "Name the three main colours of this video in the order shown.",
+    media=lambda: [media_part(pictures.colour_video(VIDEO_COLOURS), "video/mp4")],
 )

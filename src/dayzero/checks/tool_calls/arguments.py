@@ -35,6 +35,11 @@ def _number(text: str) -> float:
     return int(float(text)) if float(text).is_integer() else float(text)
 
 
+def as_json(value: object) -> str:
+    """Serialise to JSON. Raises ValueError for what cannot be sent: NaN, or half of a surrogate pair."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
+
+
 def canonical(calls: Iterable[Call]) -> list[tuple[str, str]]:
     """Normalise calls for comparing: order, spacing and escapes are ignored, but true is not 1."""
     return sorted((call.name, json.dumps(parse(call.arguments), sort_keys=True)) for call in calls)

@@ -1,12 +1,15 @@
-"""Decides whether a fault is the parser's or the model's. Without evidence, the blame is `unknown`."""
+"""Gives each reply its verdict, with the blame for a fault. Without evidence, the blame is `unknown`."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from dayzero.checks import markers
 from dayzero.checks.tool_calls import arguments, formats
 from dayzero.checks.tool_calls.formats import Written
 from dayzero.checks.tool_calls.judging import Answered
-from dayzero.records.tool_calls import OWN, Basis, Blame, Call
+from dayzero.records import tool_calls as records
+from dayzero.records.tool_calls import MODES, OWN, Basis, Blame, Call, Exchange, Mode, Question, Reply, Trial
+from dayzero.study.check_settings import Markers
 
 Finding = tuple[Blame, Basis | None]
 
@@ -27,7 +30,32 @@ _WORD = re.compile(r"[a-z0-9]+")
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|.)")
 
 
-def blame(failed: Answered, twin: Answered) -> Finding:
+class Judge:
+    def __init__(self, questions: Sequence[Question], sending: records.Sending, own_markers: Markers) -> None:
+        self._body, self._markers = sending.body, own_markers
+        self._arguments = {
+            values
+            for question in questions
+            if question.kind not in (OWN, "no_arguments")
+            for _, values in arguments.canonical(question.expected or [])
+        }
+
+    def trial(self, question: Question, replies: Mapping[Mode, Reply], alone: bool) -> Trial:
+        streamed, unstreamed = (
+            Answered(question, self._body(question, mode), replies[mode], self._markers, self._arguments)
+            for mode in MODES
+        )
+        exchanges = {"streamed": _judged(streamed, unstreamed), "unstreamed": _judged(unstreamed, streamed)}
+        return Trial(question=question, alone=alone, **exchanges)
+
+
+def _judged(answered: Answered, twin: Answered) -> Exchange:
+    who, basis = _blame(answered, twin) if answered.cause else (None, None)
+    verdict = records.Verdict(marks=answered.marks, cause=answered.cause, blame=who, basis=basis)
+    return Exchange(reply=answered.reply, verdict=verdict)
+
+
+def _blame(failed: Answered, twin: Answered) -> Finding:
     """Find who caused a failure. `twin` is the same question in the other mode, streamed or not."""
     if failed.cause == "http_error" and failed.question.kind == OWN and (failed.reply.status or 0) < 500:
         return _UNKNOWN  # the user's request may be at fault

@@ -6,8 +6,8 @@ It accepts only complete markup, so a parser is never blamed for a text that it 
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from dayzero.checks import markers
 from dayzero.checks.tool_calls import arguments
@@ -15,8 +15,7 @@ from dayzero.checks.tool_calls.arguments import Schemas
 from dayzero.records.tool_calls import Call
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     calls: list[Call]
     malformed: bool
     """Whether there is markup beside the complete calls."""
@@ -26,38 +25,29 @@ class _OtherFormat(Exception):
     """The text may be right in a format that is not known here."""
 
 
-_Reader = Callable[[re.Match[str], Schemas], Call | None]
-
 _WRAPPER = re.compile(
     r"</?(?:\w+:tool_call|function_calls)>|<\|tool_calls_section_(?:begin|end)\|>|<｜tool▁calls▁(?:begin|end)｜>"
 )
-_XML_PARAMETER = re.compile(r'<parameter(?:=| name=")([^">]+)"?>\n?(.*?)\n?</parameter>', re.S)
-_KEY_AND_VALUE = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.S)
 
 
-def _json_with_name(found: re.Match[str], _: Schemas) -> Call | None:
-    match arguments.parse(found["body"]):
-        case {"name": str(name), "arguments": dict(values), **others} if not others:
+def _json(found: re.Match[str], _: Schemas) -> Call | None:
+    """Read a call whose arguments are JSON. Its name stands before them, or with them in one object."""
+    match found.groupdict().get("name"), arguments.parse(found["body"]):
+        case str(name), dict():
+            return Call(name=name, arguments=found["body"])
+        case None, {"name": str(name), "arguments": dict(values), **others} if not others:
             return Call(name=name, arguments=json.dumps(values))
     return None
 
 
-def _json_after_name(match: re.Match[str], _: Schemas) -> Call | None:
-    is_object = arguments.parse(match["body"]) is not None
-    return Call(name=match["name"], arguments=match["body"]) if is_object else None
-
-
-def _tagged(parameter: re.Pattern[str]) -> _Reader:
-    """A reader of calls that have a pair of tags around each argument."""
-
-    def read(match: re.Match[str], schemas: Schemas) -> Call | None:
-        if parameter.sub("", match["body"]).strip():
-            raise _OtherFormat
-        properties = schemas.get(match["name"], {}).get("properties", {})
-        values = {key: _typed(text, properties.get(key)) for key, text in parameter.findall(match["body"])}
-        return Call(name=match["name"], arguments=json.dumps(values))
-
-    return read
+def _tagged(parameter: str, found: re.Match[str], schemas: Schemas) -> Call:
+    """Read a call that has a pair of tags around each argument."""
+    if re.sub(parameter, "", found["body"], flags=re.S).strip():
+        raise _OtherFormat
+    properties = schemas.get(found["name"], {}).get("properties", {})
+    texts = re.findall(parameter, found["body"], re.S)
+    values = {key: _typed(text, properties.get(key)) for key, text in texts}
+    return Call(name=found["name"], arguments=json.dumps(values))
 
 
 def _typed(text: str, schema: object) -> Any:
@@ -72,24 +62,26 @@ def _typed(text: str, schema: object) -> Any:
     raise _OtherFormat  # such as True for true, which some parsers accept
 
 
+_xml = partial(_tagged, r'<parameter(?:=| name=")([^">]+)"?>\n?(.*?)\n?</parameter>')
+_key_and_value = partial(_tagged, r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>")
 _NAME = r"(?P<name>[\w.-]+)"
-_FORMATS: list[tuple[str, _Reader]] = [
+_FORMATS: list[tuple[str, Callable[[re.Match[str], Schemas], Call | None]]] = [
     # Hermes and Qwen
-    (r"<tool_call>\s*(?P<body>\{(?:(?!<tool_call>).)*?)</tool_call>", _json_with_name),
+    (r"<tool_call>\s*(?P<body>\{(?:(?!<tool_call>).)*?)</tool_call>", _json),
     # Qwen3-Coder
-    (rf"<tool_call>\s*<function={_NAME}>(?P<body>.*?)</function>\s*</tool_call>", _tagged(_XML_PARAMETER)),
+    (rf"<tool_call>\s*<function={_NAME}>(?P<body>.*?)</function>\s*</tool_call>", _xml),
     # GLM
-    (rf"<tool_call>{_NAME}\s*(?P<body><arg_key>.*?|)</tool_call>", _tagged(_KEY_AND_VALUE)),
+    (rf"<tool_call>{_NAME}\s*(?P<body><arg_key>.*?|)</tool_call>", _key_and_value),
     # MiniMax-M2
-    (rf'<invoke name="{_NAME}">(?P<body>.*?)</invoke>', _tagged(_XML_PARAMETER)),
+    (rf'<invoke name="{_NAME}">(?P<body>.*?)</invoke>', _xml),
     # Kimi K2
     (
         rf"<\|tool_call_begin\|>\s*functions\.{_NAME}:\d+\s*<\|tool_call_argument_begin\|>"
         r"(?P<body>.*?)<\|tool_call_end\|>",
-        _json_after_name,
+        _json,
     ),
     # DeepSeek-V3.1
-    (rf"<｜tool▁call▁begin｜>{_NAME}<｜tool▁sep｜>(?P<body>.*?)<｜tool▁call▁end｜>", _json_after_name),
+    (rf"<｜tool▁call▁begin｜>{_NAME}<｜tool▁sep｜>(?P<body>.*?)<｜tool▁call▁end｜>", _json),
 ]
 _OPENS_JSON = re.compile(r'<tool_call>\s*\{\s*"name"')
 

@@ -1,12 +1,11 @@
 """Reads the user's own request bodies: a JSONL file with one chat request on each line."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jsonschema
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, Field, StrictBool, ValidationError
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -29,9 +28,7 @@ class _Tool(BaseModel):
     function: _Function
 
 
-class _ExpectedCall(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _ExpectedCall(BaseModel, extra="forbid"):
     name: str
     arguments: dict[str, Any] = {}
 
@@ -77,14 +74,14 @@ def _question(name: str, data: dict[str, Any]) -> Question:
         for call in line.expect:
             if call.name not in schemas or not arguments.meets(call.arguments, schemas[call.name]):
                 raise ValueError(f"the expected call of {call.name} does not fit `tools`; correct `expect`")
-        expected = [Call(name=call.name, arguments=_json(call.arguments)) for call in line.expect]
+        expected = [Call(name=call.name, arguments=arguments.as_json(call.arguments)) for call in line.expect]
     if line.expect is not None:
         should_call = bool(line.expect)
     elif line.tool_choice == "none":
         should_call = False
     elif arguments.forces_call(data):
         should_call = True
-    body = _json({key: value for key, value in data.items() if key not in _SET_BY_US})
+    body = arguments.as_json({key: value for key, value in data.items() if key not in _SET_BY_US})
     return Question(name=name, kind=OWN, body=body, should_call=should_call, expected=expected)
 
 
@@ -117,8 +114,3 @@ def _error_text(error: ValidationError) -> str:
     if first["loc"][0] == "expect":
         return "`expect` must be true, false, or a list of calls, each with `name` and `arguments`"
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}; a request needs messages and tools"
-
-
-def _json(value: object) -> str:
-    """Serialise to JSON. Raises ValueError for what cannot be sent: NaN, or half of a surrogate pair."""
-    return json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()

@@ -11,14 +11,14 @@ from pathlib import Path
 from dayzero.checks import chat, evidence
 from dayzero.checks.dialogue import request_fields
 from dayzero.checks.tool_calls import own_requests, questions
+from dayzero.checks.tool_calls.blame import Judge
 from dayzero.checks.tool_calls.results import results_of
-from dayzero.checks.tool_calls.verdicts import RULES, Judge
 from dayzero.engines.endpoint import Endpoint
 from dayzero.files import write_atomic
 from dayzero.progress import Say
 from dayzero.records import tool_calls as records
 from dayzero.records.checks import CheckResult
-from dayzero.records.tool_calls import MODES, OWN, Mode, Question, Reply, Sending, ToolCallEvidence, Trial
+from dayzero.records.tool_calls import MODES, OWN, Mode, Question, Reply, Sending, ToolCallEvidence
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
@@ -67,13 +67,12 @@ def run(
         for position, question in enumerate(asked)
     ]
 
-    def keep(name: str, kept: list[Trial]) -> None:
-        content = ToolCallEvidence(rules=RULES, sending=sending, trials=kept).model_dump(mode="json")
-        write_atomic(folder / name, evidence.masked_json(content, secrets))
-
-    keep(records.EVIDENCE, [trial.withheld() if trial.question.kind == OWN else trial for trial in trials])
-    if own := [trial for trial in trials if trial.question.kind == OWN]:
-        keep(records.PRIVATE, own)
+    public = [trial.withheld() if trial.question.kind == OWN else trial for trial in trials]
+    own = [trial for trial in trials if trial.question.kind == OWN]
+    for name, kept in ((records.EVIDENCE, public), (records.PRIVATE, own)):
+        if kept:
+            content = ToolCallEvidence(rules=records.RULES, sending=sending, trials=kept)
+            write_atomic(folder / name, evidence.masked_json(content.model_dump(mode="json"), secrets))
     return results_of(trials, deployment.tool_calls)
 
 

@@ -1,16 +1,18 @@
-"""Compares the results of a group of checks with the results that their evidence gives."""
+"""Derives the results of checks again from their evidence. Nothing is sent, and no model's code is run."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NoReturn
 
-from dayzero.checks import accuracy, evidence
+from dayzero.checks import accuracy, chat, evidence, run
+from dayzero.checks.dialogue import Dialogue, user_parts
 from dayzero.checks.evidence import Evidence
-from dayzero.checks.replay import Replay, replay_group
+from dayzero.checks.tool_calls.blame import Judge
 from dayzero.checks.tool_calls.results import results_of
 from dayzero.checks.tool_calls.run import count_alone, generated_questions
-from dayzero.checks.tool_calls.verdicts import RULES, Judge
+from dayzero.checks.verdicts import CannotCheck
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
 from dayzero.metrics.accuracy import is_mean, sample_scores
@@ -22,12 +24,15 @@ from dayzero.records import definitions
 from dayzero.records.base import DamagedRecord
 from dayzero.records.checks import CheckResult, ChecksRecord
 from dayzero.records.slots import OPENED, Slot
-from dayzero.records.tool_calls import EVIDENCE, OWN, ToolCallEvidence, Trial, read_evidence
+from dayzero.records.tool_calls import EVIDENCE, OWN, RULES, ToolCallEvidence, Trial, read_evidence
 from dayzero.study.check_settings import Accuracy
+from dayzero.study.checks import RETESTS
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
 Results = Sequence[CheckResult]
+Obstacle = Literal["other questions", "code"]
+"""Why a check's verdict does not follow from its evidence."""
 _VERDICT = ("status", "fault", "facts")
 _FROM_LOG = ("/requests", "/replies")
 
@@ -77,7 +82,11 @@ def audit_group(
         stored = {name: Evidence.read(folder / name) for name in sorted(files)}
         if _is_replayable(folder, list(stored.values()), audit):
             endpoint = Endpoint("", deployment.engine, model, context=_context(deployment, stored, results))
-            replays = list(replay_group(study, deployment, job, stored, endpoint))
+            group, replays = job.removesuffix(RETESTS), []
+            for check in run.checks_of(study, deployment, job, endpoint.context):
+                own = stored.get(evidence.file_name(check.name))
+                # The study may be untrusted, so the files that it names are not opened.
+                replays.append(Replay(endpoint, deployment, group, replace(check, media=tuple), stored=own))
             audit.fail(folder, *_replay_problems(replays, results, audit))
 
 
@@ -122,37 +131,79 @@ def _context(deployment: Deployment, stored: Mapping[str, Evidence], results: Re
     return tier if isinstance(tier, int) and 0 < tier <= 2**15 else None
 
 
-def _replay_problems(replays: list[tuple[CheckResult, Replay]], stated: Results, audit: Audit) -> list[str]:
-    if problems := _listing_problems(stated, [result for result, _ in replays]):
+@dataclass
+class Replay(Dialogue):
+    """A dialogue that takes its replies and token counts from the evidence, in their stored order."""
+
+    stored: Evidence | None = None
+    obstacle: Obstacle | None = None
+
+    def post(self, body: dict[str, Any], hang_up: bool) -> chat.Reply:
+        if not self.stored or len(self.replies) == len(self.stored.exchanges):
+            self._stop("other questions")
+        exchange = self.stored.exchanges[len(self.replies)]
+        # A recall document is made of the tokenizer's words, which a site does not hold.
+        if not self.token_counts and _question(body) != _question(exchange.request):
+            self._stop("other questions")
+        raw = exchange.reply.encode()
+        reply = chat.Reply(exchange.request, exchange.status, bytearray(raw))
+        if "get" in body:
+            return reply
+        chat.parse(reply, [raw], hang_up)
+        # A stall or a broken connection leaves no trace in the bytes.
+        breach = exchange.breach or reply.breach
+        return replace(reply, breach=breach, ttft_ms=exchange.ttft_ms, e2e_ms=exchange.e2e_ms)
+
+    def get(self, route: str) -> chat.Reply:
+        return self.post({"get": route}, hang_up=False)
+
+    def count_tokens(self, text: str) -> int:
+        if not self.stored or len(self.token_counts) == len(self.stored.token_counts):
+            self._stop("other questions")
+        self.counted_by = self.stored.counted_by or "a tokenizer"
+        self.token_counts.append(self.stored.token_counts[len(self.token_counts)])
+        return self.token_counts[-1]
+
+    def run_code(self, source: str, name: str, inputs: list[Any]) -> NoReturn:
+        self._stop("code")
+
+    def _stop(self, obstacle: Obstacle) -> NoReturn:
+        self.obstacle = obstacle
+        raise CannotCheck(obstacle)
+
+
+def _question(request: dict[str, Any]) -> tuple[bool, list[str]]:
+    """Whether the request is streamed, and the user's texts. Media are left out: they may not be public."""
+    texts = [part["text"] for parts in user_parts(request) for part in parts if "text" in part]
+    return bool(request.get("stream")), texts
+
+
+def _replay_problems(replays: list[Replay], stated: Results, audit: Audit) -> list[str]:
+    derived = [(result, replay) for replay in replays for result in run.results_of(replay)]
+    if problems := _listing_problems(stated, [result for result, _ in derived]):
         return problems
-    for result, (ours, replay) in zip(stated, replays, strict=True):
-        problems += _replayed_problems(result, ours, replay, audit)
+    for result, (ours, replay) in zip(stated, derived, strict=True):
+        name, exchanges = f"{result.group}.{result.check}", replay.stored.exchanges if replay.stored else []
+        if replay.obstacle and not replay.stored:
+            if result.evidence or result.status in ("pass", "fail"):
+                problems.append(f"{name}: its evidence is missing")
+            else:  # nothing is sent to a hung server, or without a tokenizer or a file
+                audit.skip("why {} sent nothing", "check")
+        elif replay.obstacle == "other questions" or len(replay.replies) < len(exchanges):
+            if has_placeholder(replay.stored):
+                audit.skip("the verdicts of {} whose requests were withheld in part", "check")
+            else:
+                problems.append(f"{name}: its evidence holds other requests than this check sends")
+        elif wrong := check_differences(result, ours, audit, _VERDICT if replay.obstacle else ()):
+            if has_placeholder([ours.reply, ours.detail, ours.prompt, *(one.breach for one in exchanges)]):
+                audit.skip("the verdicts of {} whose replies were withheld in part", "check")
+            else:
+                problems += wrong
+        elif replay.obstacle == "code":
+            audit.skip("the verdicts of {} of the group code, since an audit runs no model's code", "check")
+        else:
+            audit.checked["check"] += 1
     return problems
-
-
-def _replayed_problems(result: CheckResult, derived: CheckResult, replay: Replay, audit: Audit) -> list[str]:
-    name = f"{result.group}.{result.check}"
-    if replay.obstacle and not replay.stored:
-        # Nothing is sent to a hung server, or without a tokenizer or a file.
-        if result.evidence or result.status in ("pass", "fail"):
-            return [f"{name}: its evidence is missing"]
-        audit.skip("why {} sent nothing", "check")
-        return []
-    if replay.obstacle == "other questions":
-        if not has_placeholder(replay.stored):
-            return [f"{name}: its evidence holds other requests than this check sends"]
-        audit.skip("the verdicts of {} whose requests were withheld in part", "check")
-        return []
-    breaches = [exchange.breach for exchange in replay.stored.exchanges] if replay.stored else []
-    if wrong := check_differences(result, derived, audit, _VERDICT if replay.obstacle else ()):
-        if not has_placeholder([derived.reply, derived.detail, derived.prompt, *breaches]):
-            return wrong
-        audit.skip("the verdicts of {} whose replies were withheld in part", "check")
-    elif replay.obstacle == "code":
-        audit.skip("the verdicts of {} of the group code, since an audit runs no model's code", "check")
-    else:
-        audit.checked["check"] += 1
-    return []
 
 
 def _accuracy_problems(settings: Accuracy, folder: Path, results: Results, audit: Audit) -> Iterator[str]:
