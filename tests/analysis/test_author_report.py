@@ -41,9 +41,9 @@ from dayzero.records.manifest import PlannedReport
 from dayzero.report import build as report
 from dayzero.report.blocks import Block
 from dayzero.report.export.author_files import store_author_files
+from dayzero.report.export.exporters import data_address
 from dayzero.report.export.folder import page_file, write_files
 from dayzero.report.export.outside_html import markdown_parser
-from dayzero.report.export.single_file import data_address
 from dayzero.report.export.site import text_functions
 from dayzero.report.export.templating import NO_RESULT
 from dayzero.study.reader import read_study

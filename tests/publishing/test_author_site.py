@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 from publishing.private_study import PRIVATE, STUDY, write_study
 
-from dayzero.cli.publish import publish
+from dayzero.cli.report import publish
 from dayzero.errors import DayzeroError
 from dayzero.publishing import audit
 from dayzero.publishing import publish as publishing

@@ -8,8 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from dayzero.cli.audit import audit
-from dayzero.cli.publish import publish
-from dayzero.cli.report import report
+from dayzero.cli.report import publish, report
 from dayzero.errors import DayzeroError
 from dayzero.publishing import publish as publishing
 from dayzero.records.layout import ResultsDir

@@ -24,7 +24,7 @@ COMMANDS = {
     "lab": ("lab:lab", "Open the study's notebooks in JupyterLab."),
     "import": ("importing:import_files", "Make a report from the files of `bench` or of other tools."),
     "compare": ("compare:compare", "Say whether a study or a file is worse than another."),
-    "publish": ("publish:publish", "Write a site with the report and its raw records."),
+    "publish": ("report:publish", "Write a site with the report and its raw records."),
     "reproduce": ("reproduce:reproduce", "Run a published study again."),
     "audit": ("audit:audit", "Derive a site's figures again from its raw records."),
 }

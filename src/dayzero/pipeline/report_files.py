@@ -8,6 +8,7 @@ from pathlib import Path
 from dayzero.errors import DayzeroError
 from dayzero.files import bundled
 from dayzero.records.layout import RECOMMENDATION, TABLES, ResultsDir
+from dayzero.report.export.author_files import AuthorFiles
 from dayzero.report.export.folder import ReportFolder
 from dayzero.study.schema import Study
 
@@ -50,11 +51,7 @@ class ReportFiles:
         study, results = self._study, self._results
         digest = hashlib.sha256(repr((version("dayzero"), *self._source)).encode())
         digest.update(results.manifest_file.read_bytes())
-        if study.report.text or study.report.notebooks:
-            from dayzero.report.export.author_sources import read_author_files
-
-            _, contents = read_author_files(study, results)
-            digest.update(b"".join(contents.values()))
+        digest.update(b"".join(AuthorFiles(study, results).contents.values()))
         folders = map(results.deployment_dir, study.deployments)
         records = (file for folder in folders for file in folder.glob("*/**/*.json*"))
         for file in sorted([study.lock_file, *bundled("notebooks").glob("*.ipynb"), *records]):

@@ -1,9 +1,9 @@
 """A published site's own files: its hashes and its seal."""
 
 import hashlib
-import os
 import platform
 import re
+import stat
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -91,19 +91,15 @@ def painter() -> str:
 def site_files(site: Path) -> list[str]:
     """List the site's files. Links and devices are refused, since they could lead out of the site."""
     found = []
-    folders = [site]  # grows during the loop
-    for folder in folders:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                path = Path(entry.path)
-                if folder == site and is_owners(entry.name):
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(path)
-                elif entry.is_file(follow_symlinks=False):
-                    found.append(path.relative_to(site).as_posix())
-                else:
-                    raise DayzeroError(f"{path} is not a plain file; a site holds no links, so remove it")
+    paths = [path for path in site.iterdir() if not is_owners(path.name)]
+    for path in paths:  # grows during the loop
+        mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            paths += path.iterdir()
+        elif stat.S_ISREG(mode):
+            found.append(path.relative_to(site).as_posix())
+        else:
+            raise DayzeroError(f"{path} is not a plain file; a site holds no links, so remove it")
     return sorted(found)
 
 

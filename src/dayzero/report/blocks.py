@@ -45,6 +45,10 @@ class Block:
         return self.markdown
 
 
+Part = str | list[Block]
+"""Markdown, or generated blocks that the author has placed."""
+
+
 def demoted(blocks: Iterable[Block]) -> list[Block]:
     """The blocks with each heading one level lower."""
     return [replace(block, level=min(block.level + 1, 6)) if block.level else block for block in blocks]

@@ -3,8 +3,6 @@
 The three steps are `write_tables`, `run_notebook` for each notebook, and `write_site`. The workflow runs
 them as separate jobs, and `build_report` runs them in order. The last report stays until the new one is
 whole; see `ReportFolder`.
-
-The author's files in the results are `manifest.report.files`, under `ResultsDir.author_dir`.
 """
 
 import base64
@@ -46,11 +44,10 @@ def build_report(results: ResultsDir, output: Path, say: Say, executed_by_author
 
     If the author's text or notebook fails, the rest of the report is written, and then the error is raised.
     """
-    planned = results.manifest().report  # refuses a study without results before any folder is made
-    folder = ReportFolder(output)
+    write_tables(results, output)
+    planned, folder = results.manifest().report, ReportFolder(output)
     failures = []
     with folder.draft() as draft:
-        _write_tables(results, folder)
         # A kernel's start costs more than a page, so our notebooks share one.
         with started_kernel(output) as kernel:
             for name in NOTEBOOKS:
@@ -71,12 +68,20 @@ def build_report(results: ResultsDir, output: Path, say: Say, executed_by_author
         raise DayzeroError("\n".join([*failures, f"The rest of the report is in {output / 'index.html'}"]))
 
 
-def write_tables(results: ResultsDir) -> Study:
+def write_tables(results: ResultsDir, output: Path | None = None) -> Study:
     """Write TABLES and any recommendation, and mark the last report as outdated. Returns what they show."""
     results.manifest()  # refuses a study without results before any folder is made
-    folder = ReportFolder(results.report_dir)
+    folder = ReportFolder(output or results.report_dir)
     with folder.draft():  # for its lock
-        return _write_tables(results, folder)
+        study = load(results)
+        files = csv_files(study) | recommendation_file(study)
+        for name in (*files, RECOMMENDATION):
+            require_replaceable(results.folder / name)
+        folder.mark_outdated()
+        write_files(results.folder, files)
+        if RECOMMENDATION not in files:  # the study may have lost its goal
+            (results.folder / RECOMMENDATION).unlink(missing_ok=True)
+    return study
 
 
 def run_notebook(
@@ -124,18 +129,6 @@ def write_site(
             folder.swap_in(draft, say)
     if mistakes:
         raise DayzeroError("\n".join(mistakes))
-
-
-def _write_tables(results: ResultsDir, folder: ReportFolder) -> Study:
-    study = load(results)
-    files = csv_files(study) | recommendation_file(study)
-    for name in (*files, RECOMMENDATION):
-        require_replaceable(results.folder / name)
-    folder.mark_outdated()
-    write_files(results.folder, files)
-    if RECOMMENDATION not in files:  # the study may have lost its goal
-        (results.folder / RECOMMENDATION).unlink(missing_ok=True)
-    return study
 
 
 def _extract_charts(notebook: NotebookNode) -> Files:

@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
+from rich.cells import cell_len
 
 from dayzero.report import fonts
 
@@ -217,7 +218,7 @@ def _add_legend(figure: Figure) -> int:
             entries.setdefault(label, handle.lines[0] if isinstance(handle, ErrorbarContainer) else handle)
     if not entries:
         return 0
-    columns = _legend_columns(list(map(fonts.width, entries)))
+    columns = _legend_columns(list(map(cell_len, entries)))
     labels = [fonts.wrapped(fonts.drawable(label), _LABEL_LETTERS) for label in entries]
     figure.legend(list(entries.values()), labels, loc="outside lower center", ncols=columns)
     return math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)

@@ -1,12 +1,12 @@
 """Which fonts figures use, and what becomes of text that none of them can draw."""
 
 import re
-import unicodedata
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from matplotlib import font_manager
+from rich.cells import cell_len
 
 from dayzero.wording import printable
 
@@ -59,20 +59,15 @@ def drawable(text: str, fallback: str = "") -> str:
     return re.sub("…+", "…", "".join(character if _has_glyph(character) else "…" for character in text))
 
 
-def width(text: str) -> int:
-    """Measure text in Latin letters. A Chinese character counts as two."""
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
-
-
 def wrapped(text: str, limit: int) -> str:
-    """Break text into lines at spaces, and inside a word that is too long for a line."""
+    """Break text into lines at spaces, and inside a word that is too long. A Chinese letter counts as two."""
     lines = [""]
     for word in text.split():
-        if lines[-1] and width(f"{lines[-1]} {word}") > limit:
+        if lines[-1] and cell_len(f"{lines[-1]} {word}") > limit:
             lines.append("")
         separator = " " if lines[-1] else ""
         for character in separator + word:
-            if width(lines[-1] + character) > limit:
+            if cell_len(lines[-1] + character) > limit:
                 lines.append("")
             lines[-1] += character
     return "\n".join(lines)

@@ -9,8 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops
-
-from dayzero.report import fonts
+from rich.cells import cell_len
 
 Points = NDArray[np.float64]
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
@@ -36,7 +35,7 @@ def svg_difference(theirs: bytes, ours: bytes) -> str | None:
     except (ElementTree.ParseError, ValueError, LookupError, RecursionError):
         return "it is not a chart that dayzero drew"
     # Chinese letters become "…" where no font has them, and then only the numbers must agree.
-    if any("…" in text or fonts.width(text) != len(text) for text in texts):
+    if any("…" in text or cell_len(text) > len(text) for text in texts):
         stated_texts, texts = _numbers_among(stated_texts), _numbers_among(texts)
     if stated_texts != texts:
         return "its labels are not those that the records give"

@@ -14,7 +14,7 @@ from PIL import Image
 from dayzero.publishing import site as sites
 from dayzero.publishing.audits import charts
 from dayzero.publishing.audits.outcome import Audit
-from dayzero.report.export.single_file import data_address
+from dayzero.report.export.exporters import data_address
 from dayzero.study.report import SINGLE_FILE
 
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -71,22 +71,19 @@ def _figure_problem(theirs: Path, ours: Path, same_painter: bool, audit: Audit) 
 
 def _as_text(path: Path) -> str:
     """Read a file as text, without the parts that depend on the machine that built it."""
+    content = path.read_bytes()
     if path.suffix == ".png":
-        return _pixels(path.read_bytes())
+        return _pixels(content)
     if path.suffix in (".jpg", ".gif", ".webp"):
-        return f"a picture with the hash {hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+        return f"a picture with the hash {hashlib.sha256(content).hexdigest()[:16]}"
     if path.name == SINGLE_FILE:
         # Each of its charts is also a file in figures/, and is compared as that.
-        names = {
-            data_address(file.name, file.read_bytes()): file.name
-            for file in sorted(path.parent.glob("figures/*.svg"))
-        }
-        return re.sub(
-            r'data:image/[^"]*', lambda match: names.get(match[0], match[0]), path.read_bytes().decode()
-        )
+        drawings = sorted(path.parent.glob("figures/*.svg"))
+        names = {data_address(file.name, file.read_bytes()): file.name for file in drawings}
+        return re.sub(r'data:image/[^"]*', lambda match: names.get(match[0], match[0]), content.decode())
     if path.suffix != ".ipynb":
-        return path.read_bytes().decode()
-    notebook: dict[str, Any] = json.loads(path.read_bytes())
+        return content.decode()
+    notebook: dict[str, Any] = json.loads(content)
     notebook["metadata"].pop("language_info", None)
     # Each picture of our notebooks is also a file in figures/, and is compared as that.
     figures = {_pixels(file.read_bytes()): file.name for file in sorted(path.parent.glob("figures/*.png"))}

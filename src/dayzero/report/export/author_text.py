@@ -13,10 +13,10 @@ from bs4 import BeautifulSoup
 from dayzero.errors import DayzeroError, suggest
 from dayzero.records import catalogue
 from dayzero.report import text
-from dayzero.report.blocks import Block
+from dayzero.report.blocks import Block, Part
 from dayzero.report.export.notebook_files import read_limited, section_names
 from dayzero.report.export.outside_html import PictureFinder, html_blocks, markdown_parser
-from dayzero.report.export.templating import Number, Part, as_words, fill_in
+from dayzero.report.export.templating import Number, as_words, fill_in, require_known
 from dayzero.report.text import Point, notice, slug, unused_name
 from dayzero.study.goal import Goal
 from dayzero.study.report import NOTEBOOKS
@@ -70,12 +70,12 @@ class TextFunctions:
         return fill_in(source, file, {name: getattr(self, name) for name in names})
 
     def value(self, deployment: object, case: object, metric: object, stat: object = "median") -> Number:
-        cases = self.cells[_require_known("deployment", deployment, list(self.cells))]
-        measured = cases[_require_known(f"case of {deployment} named", case, list(cases))]
+        cases = self.cells[require_known("deployment", deployment, self.cells)]
+        measured = cases[require_known(f"case of {deployment} named", case, cases)]
         name = str(metric)
         if name not in measured and not catalogue.is_metric(name):
-            _require_known("metric", name, [*measured, *catalogue.METRICS, *_COMMON_LATENCIES])
-        attribute = _require_known("statistic", stat, STATS)
+            require_known("metric", name, [*measured, *catalogue.METRICS, *_COMMON_LATENCIES])
+        attribute = require_known("statistic", stat, STATS)
         if name not in measured:
             self.warnings.append(f"{deployment}/{case} has no valid result for {name}")
             return Number()
@@ -90,7 +90,7 @@ class TextFunctions:
             return self.answer
         latencies = [self.goal.metric_of(latency) for latency in self.goal.limits]
         known = [*_WORDS, *_COUNTS, *_AMOUNTS, *latencies, *_CODE]
-        value = self.recommended.get(_require_known("value of the recommendation named", key, known))
+        value = self.recommended.get(require_known("value of the recommendation named", key, known))
         if value is None:
             return Number()
         if key in _CODE:
@@ -102,7 +102,7 @@ class TextFunctions:
 
     def section(self, name: object) -> list[Block]:
         self._count_placement()
-        section = _require_known("section", name, section_names())
+        section = require_known("section", name, section_names())
         if section in self.placed_sections:
             raise DayzeroError(f"the section {section} is already placed; keep one")
         self.placed_sections.add(section)
@@ -114,17 +114,16 @@ class TextFunctions:
         """Place a table, by its name or caption. Its cells cannot be changed, since they are audited."""
         if not isinstance(headings, dict | None):
             raise DayzeroError('write headings as {"our heading": "yours"}')
-        if not (onwards := self._blocks_from("table", name, notebook)):
-            return [_missing_notice("table", name)]
-        if not headings and caption is None:
-            return [onwards[0]]
-        table = BeautifulSoup(onwards[0].html, "html.parser")
+        block = self._blocks_from("table", name, notebook)[0]
+        if block.kind != "table" or (not headings and caption is None):
+            return [block]
+        table = BeautifulSoup(block.html, "html.parser")
         known = _rename_columns(table, headings or {})
         # Columns come and go with the results, so an absent one must not cost the whole text.
         for absent in sorted(set(headings or ()) - set(known)):
             self.warnings.append(f"the table {name} has no heading {absent}; {suggest(absent, known)}")
         html = str(table) if caption is None else _with_caption(table, as_words(caption))
-        return [replace(onwards[0], html=html)]
+        return [replace(block, html=html)]
 
     def figure(
         self, name: object, *more: object, caption: object = None, notebook: object = None
@@ -132,10 +131,11 @@ class TextFunctions:
         """One chart or several side by side. Without a caption, they keep that of their own page."""
         charts, own_captions, absent = [], [], []
         for wanted in (name, *more):
-            if not (onwards := self._blocks_from("chart", wanted, notebook)):
-                absent.append(_missing_notice("figure", wanted))
-                continue
-            charts.append(onwards[0])
+            first, *onwards = self._blocks_from("chart", wanted, notebook)
+            if first.kind == "chart":
+                charts.append(first)
+            else:
+                absent.append(first)
             following = next((block for block in onwards if block.kind != "chart"), None)
             if following and following.kind == "caption" and following not in own_captions:
                 own_captions.append(following)
@@ -149,22 +149,22 @@ class TextFunctions:
         return [*described, text.caption(words), *absent]
 
     def _blocks_from(self, kind: str, name: object, notebook: object) -> Sequence[Block]:
-        """The table or chart of this name and the blocks after it, or none if an incomplete run lacks it."""
+        """The table or chart of this name and the blocks after it, or a notice if the run lacks it."""
         self._count_placement()
         pages = list(self.pages)
         if notebook is not None:
-            pages = [_require_known("notebook", str(notebook).removesuffix(".ipynb"), pages)]
+            pages = [require_known("notebook", str(notebook).removesuffix(".ipynb"), pages)]
         places: dict[str, tuple[str, int]] = {}
         for page in pages:
             for position, block in enumerate(self.pages[page]):
                 if block.kind == kind:
                     places[unused_name(slug(block.name), places)] = page, position
         noun = "figure" if kind == "chart" else kind
-        wanted = slug(name)
-        if wanted not in places and not self.complete:
+        if slug(name) not in places and not self.complete:
             self.warnings.append(f"this incomplete run has no {noun} {name}")
-            return []
-        page, position = places[_require_known(noun, wanted, list(places))]
+            why = f"This run is incomplete, and has no {noun} “{name}”."
+            return [notice(Point("No valid result.", why, "warn"))]
+        page, position = places[require_known(noun, slug(name), places)]
         return self.pages[page][position:]
 
     def _count_placement(self) -> None:
@@ -203,25 +203,12 @@ def _stored_decimals(metric: catalogue.Metric) -> int:
     return max(1, metric.decimals - round(math.log10(metric.divisor)))
 
 
-def _require_known(noun: str, name: object, known: Sequence[str]) -> str:
-    if str(name) not in known:
-        fix = suggest(str(name), known) if known else "this study has none"
-        raise DayzeroError(f"there is no {noun} {name or 'of that name'}; {fix}")
-    return str(name)
-
-
-def _missing_notice(noun: str, name: object) -> Block:
-    return notice(Point("No valid result.", f"This run is incomplete, and has no {noun} “{name}”.", "warn"))
-
-
 def text_blocks(parts: Sequence[Part], find_picture: PictureFinder) -> list[Block]:
     """The blocks of the filled-in text. A link may be defined anywhere in it."""
     parser = markdown_parser()
-    definitions: dict[str, Any] = {}
-    parser.parse("\n\n".join(part for part in parts if isinstance(part, str)), definitions)
+    links: dict[str, Any] = {}
+    parser.parse("\n\n".join(part for part in parts if isinstance(part, str)), links)
     blocks = []
     for part in parts:
-        blocks += (
-            part if isinstance(part, list) else html_blocks(parser.render(part, definitions), find_picture)
-        )
+        blocks += html_blocks(parser.render(part, links), find_picture) if isinstance(part, str) else part
     return blocks

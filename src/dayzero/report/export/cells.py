@@ -74,7 +74,9 @@ class CellReader:
         data = output.data
         blocks = self._from_html(_unwrapped(data.get("text/html", "")))
         if blocks := blocks or self._from_html(markdown_parser().render(data.get("text/markdown", ""))):
-            return [_as_table(block, table_name) for block in blocks]
+            # As a table, the author's text can place it.
+            as_table = partial(replace, kind="table", name=table_name or "table")
+            return [as_table(one) if one.kind == "prose" and "<table" in one.html else one for one in blocks]
         if file := self._extract(_data_address(data)):
             return [_picture(output, file)]
         plain = data.get("text/plain", "")
@@ -132,12 +134,6 @@ def _data_address(data: dict[str, str]) -> str:
     """The picture of an output or an attachment as a data: address, which is empty if it has none."""
     content = next(filter(None, map(data.get, _IMAGE_TYPES)), "")
     return f"data:,{quote(content)}" if content.lstrip().startswith("<") else f"data:;base64,{content}"
-
-
-def _as_table(block: Block, name: str) -> Block:
-    """Let the author's text place an output that holds a table."""
-    is_table = block.kind == "prose" and "<table" in block.html
-    return replace(block, kind="table", name=name or "table") if is_table else block
 
 
 def _picture(output: NotebookNode, file: str) -> Block:

@@ -19,13 +19,7 @@ from nbformat import NotebookNode
 from dayzero.errors import DayzeroError
 from dayzero.files import private_dir
 from dayzero.progress import Say
-from dayzero.report.export.notebook_files import (
-    code_cells,
-    has_tag,
-    keep_only_tags,
-    number_cells,
-    read_source,
-)
+from dayzero.report.export.notebook_files import code_cells, has_tag, read_source
 
 CELL_TIMEOUT_S = 1800
 _SETS_RESULTS = re.compile(r"^results\s*(:[^=\n]*)?=", re.M)
@@ -76,7 +70,7 @@ def started_kernel(cwd: Path) -> Iterator[Kernel]:
 
 
 def execute(path: Path, results: str, kernel: Kernel, say: Say) -> NotebookNode:
-    """Run a notebook with the parameter `results`. What it returns has no times, paths or random ids."""
+    """Run a notebook with the parameter `results`. What it returns has no paths of this machine."""
     import papermill  # type: ignore[import-untyped]  # slow, so imported while the kernel starts
 
     notebook, file = read_source(path), path.name
@@ -108,8 +102,6 @@ def execute(path: Path, results: str, kernel: Kernel, say: Say) -> NotebookNode:
     for cell in code_cells(executed):
         cell.outputs = _outputs_to_store(cell.outputs, file, say)
     executed.metadata.papermill = {"parameters": executed.metadata.papermill["parameters"]}
-    number_cells(executed)
-    keep_only_tags(executed)
     return executed
 
 

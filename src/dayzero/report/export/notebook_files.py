@@ -35,7 +35,7 @@ def read_notebook(path: Path, limit: int = MAX_NOTEBOOK_BYTES) -> NotebookNode:
     try:
         notebook: NotebookNode = nbformat.convert(nbformat.reader.reads(content.decode("utf-8-sig")), 4)  # type: ignore[no-untyped-call]
         notebook.nbformat_minor = 5
-        number_cells(notebook)
+        _remove_traces(notebook)
         with warnings.catch_warnings(action="ignore"):
             nbformat.validate(notebook, relax_add_props=True)
     except (*_WRONG_STRUCTURE, nbformat.ValidationError) as error:
@@ -47,6 +47,7 @@ def read_notebook(path: Path, limit: int = MAX_NOTEBOOK_BYTES) -> NotebookNode:
 
 
 def notebook_text(notebook: NotebookNode) -> str:
+    _remove_traces(notebook)
     return nbformat.v4.writes(notebook) + "\n"  # type: ignore[no-untyped-call, no-any-return]
 
 
@@ -57,21 +58,16 @@ def read_source(path: Path) -> NotebookNode:
     if not language.lower().startswith("python"):
         raise DayzeroError(f"{path}: written in {json.dumps(language)}; a report runs only Python notebooks")
     notebook.metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
-    keep_only_tags(notebook)
     for cell in code_cells(notebook):
         cell.outputs, cell.execution_count = [], None
     return notebook
 
 
-def keep_only_tags(notebook: NotebookNode) -> None:
-    for cell in notebook.cells:
-        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
-
-
-def number_cells(notebook: NotebookNode) -> None:
-    """Replace random ids, and count the executed cells as if they had run alone, from the top."""
+def _remove_traces(notebook: NotebookNode) -> None:
+    """Keep only the cells' tags, replace their random ids, and count them as if they had run alone."""
     for position, cell in enumerate(notebook.cells):
         cell.id = f"cell-{position}"
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
     for number, cell in enumerate(code_cells(notebook), 1):
         for node in (cell, *cell.outputs):
             if node.get("execution_count"):
@@ -134,7 +130,6 @@ def drop_empty_sections(executed: NotebookNode) -> None:
         for cell in section.cells
         if not section.shows_nothing or has_tag(cell, "setup")
     ]
-    number_cells(executed)
 
 
 @cache

@@ -13,11 +13,10 @@ from dayzero.report.answer import answer
 from dayzero.report.blocks import Block, demoted, split_title
 from dayzero.report.export.author_text import TextFunctions, read_author_text, text_blocks
 from dayzero.report.export.cells import CellReader
-from dayzero.report.export.exporters import PageContent, export_article, export_page
+from dayzero.report.export.exporters import PageContent, export_article, export_page, joined_pages
 from dayzero.report.export.folder import AUTHOR_FOLDER, page_file, write_files
 from dayzero.report.export.notebook_files import METHOD, OPENING, read_notebook
 from dayzero.report.export.pictures import read_picture, stored_stem
-from dayzero.report.export.single_file import joined_pages
 from dayzero.report.recommendation_file import recommendation_json
 from dayzero.report.text import Point, escape_attribute, heading, notice
 from dayzero.report.views.findings import origin
@@ -36,16 +35,20 @@ def write_pages(results: ResultsDir, draft: Path, records: str, say: Say) -> lis
     """
     site = _Site(results, draft, say)
     downloads = site.downloads(records)
-    summary, *chapters = site.notebook_pages()
+    summary, *chapters = map(site.page, site.planned.all_notebook_names)
+    for file in site.planned.notebooks:
+        if not (draft / file).exists():
+            why = f"The author's notebook {file} failed."
+            summary.opening.append(notice(Point("A page is missing.", why, "bad")))
     mistakes = []
     try:
         title, text, placed = site.author_text([summary, *chapters])
     except DayzeroError as error:
         title, text, placed, mistakes = None, [], set(), [str(error)]
-        site.leave_out("The author's text is left out.", f"{site.planned.text} has a mistake.")
+        why = f"{site.planned.text} has a mistake."
+        summary.opening.append(notice(Point("The author's text is left out.", why, "bad")))
     is_standalone = site.planned.standalone and not mistakes
     summary.file = "summary.html" if is_standalone else _FRONT_PAGE
-    summary.opening += site.failures
     trouble = site.trouble(summary, downloads) if site.planned.files else []
     pages = [summary, *(page for page in chapters if page.body or page.by_author)]
     for page in pages:
@@ -91,11 +94,6 @@ class _Site:
     def __init__(self, results: ResultsDir, draft: Path, say: Say) -> None:
         self.results, self.draft, self.say = results, draft, say
         self.planned = results.manifest().report
-        self.failures: list[Block] = []
-
-    def leave_out(self, lead: str, why: str) -> None:
-        """Have the summary say that a part of the author's is left out."""
-        self.failures.append(notice(Point(lead, why, "bad")))
 
     @cached_property
     def study(self) -> Study:
@@ -115,20 +113,6 @@ class _Site:
         linked = filter(Path.exists, [*tables, self.results.study_file, self.results.lock_file])
         return {file.name: f"{records}/{file.relative_to(self.results.folder)}" for file in linked}
 
-    def notebook_pages(self) -> list[PageContent]:
-        """A page for each notebook, beginning with the summary."""
-        pages = []
-        for name in self.planned.all_notebook_names:
-            if name not in self.planned.notebook_names:
-                pages.append(self._generated_page(name))
-            elif (self.draft / f"{name}.ipynb").exists():
-                pages.append(self._author_page(name))
-            else:
-                self.leave_out("A page is missing.", f"The author's notebook {name}.ipynb failed.")
-                if not pages:
-                    pages.append(PageContent(_FRONT_PAGE, name, "Summary", [heading("Summary", 1)], []))
-        return pages
-
     def trouble(self, summary: PageContent, downloads: dict[str, str]) -> list[Block]:
         """One linked line if the run is incomplete or has a serious finding, and else nothing."""
         said = [] if self.study.complete else ["is incomplete"]
@@ -140,31 +124,27 @@ class _Site:
         link = f"<a {target}>This run {' and '.join(said)}.</a>"
         return [Block("text", f'<aside class="notice bad"><p>{link}</p></aside>')] if said else []
 
-    def _generated_page(self, name: str) -> PageContent:
-        reader = CellReader(f"figures/{name}-plot-", trusted=True)
-        blocks = reader.blocks(read_notebook(self.draft / f"{name}.ipynb", _MAX_GENERATED_NOTEBOOK_BYTES))
-        write_files(self.draft, reader.files)
-        opening = [block for block in blocks if block.section == OPENING]
-        body = [block for block in blocks if block.section != OPENING]
-        return PageContent(page_file(name), name, name.capitalize(), opening, body)
-
-    def _author_page(self, name: str) -> PageContent:
-        """Read an author's notebook. Its opening begins with the title, and ends with the attribution."""
-        file = f"{name}.ipynb"
-        find_picture = partial(self._copy_picture, file)
-        reader = CellReader(
-            f"{AUTHOR_FOLDER}/figures/{name}-", trusted=False, find_stored_picture=find_picture
-        )
+    def page(self, name: str) -> PageContent:
+        """Read a notebook. An author's opening begins with the title, and ends with the attribution."""
+        file, label = f"{name}.ipynb", name.capitalize() if name in NOTEBOOKS else name
+        page = partial(PageContent, page_file(name), name, label)
+        if file not in self.planned.notebooks:
+            reader = CellReader(f"figures/{name}-plot-", trusted=True)
+            blocks = reader.blocks(read_notebook(self.draft / file, _MAX_GENERATED_NOTEBOOK_BYTES))
+            write_files(self.draft, reader.files)
+            opening = [block for block in blocks if block.section == OPENING]
+            return page(opening, [block for block in blocks if block.section != OPENING])
+        if not (self.draft / file).exists():
+            return page([heading(label, 1)], [])
+        find = partial(self._copy_picture, file)
+        reader = CellReader(f"{AUTHOR_FOLDER}/figures/{name}-", trusted=False, find_stored_picture=find)
         title, body = split_title(reader.blocks(read_notebook(self.draft / file)))
         write_files(self.draft, reader.files)
-        label = name.capitalize() if name in NOTEBOOKS else name
         # A copy of one of our notebooks has these notices in its own opening.
-        notices = [] if any(block.section == OPENING for block in body) else map(notice, origin(self.study))
-        attribution = notice(
-            Point("By the study's author.", f"This comes from {file}; dayzero does not check its numbers.")
-        )
-        opening = [title or heading(label, 1), *notices, attribution]
-        return PageContent(page_file(name), name, label, opening, body, by_author=True)
+        notices = [] if any(block.section == OPENING for block in body) else list(origin(self.study))
+        source = f"This comes from {file}; dayzero does not check its numbers."
+        notices.append(Point("By the study's author.", source))
+        return page([title or heading(label, 1), *map(notice, notices)], body, by_author=True)
 
     def author_text(self, pages: list[PageContent]) -> tuple[Block | None, list[Block], set[str]]:
         """Its title, its other blocks, and the sections that it places."""
@@ -182,7 +162,7 @@ class _Site:
     def _copy_picture(self, document: str, address: str) -> str | None:
         stem = stored_stem(document, address)
         for stored in self.planned.pictures:
-            if str(PurePosixPath(stored).with_suffix("")) == stem:
+            if stored.rpartition(".")[0] == stem:
                 content, suffix = read_picture(self.results.author_dir / stored)
                 name = f"{AUTHOR_FOLDER}/{stem}{suffix}"
                 write_files(self.draft, {name: content})

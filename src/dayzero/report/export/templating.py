@@ -7,14 +7,14 @@ That knows no loop, attribute or import, and calculates with floats, so it reads
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 
 from dayzero.errors import DayzeroError, suggest
-from dayzero.report.blocks import Block
+from dayzero.report.blocks import Part
 from dayzero.report.export.outside_html import markdown_parser
 from dayzero.wording import fixed
 
@@ -28,8 +28,6 @@ _HOW_TO_QUOTE = "to show it as it is, put it in backticks or between {% raw %} a
 _CODE_SPAN = re.compile(r"(?<![`\\])(`{1,10})(?!`).{1,2000}?(?<!`)\1(?!`)")
 # A Unicode noncharacter. Inside code it is put into each of Jinja's delimiters, so that Jinja sees none.
 DELIMITER_BREAK = "\ufdd0"
-Part = str | list[Block]
-"""Markdown, or generated blocks that the author has placed."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +73,13 @@ def fill_in(text: str, file: str, functions: Mapping[str, Callable[..., object]]
     for node in _parse(text, file):
         try:
             if isinstance(node, nodes.TemplateData):
-                _append(parts, node.data.replace(DELIMITER_BREAK, ""))
+                parts[-1] = f"{parts[-1]}{as_words(node.data)}"
             elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
                 evaluator.variables[node.target.name] = evaluator.result(node.node)
+            elif isinstance(result := evaluator.result(node), list):
+                parts += [result, ""]
             else:
-                _append(parts, evaluator.result(node))
+                parts[-1] = f"{parts[-1]}{as_words(result)}"
         except DayzeroError as error:
             messages.append(f"{file}, line {node.lineno}: {error}")
             if len(messages) == _MAX_MESSAGES or isinstance(node, nodes.Assign):
@@ -89,17 +89,17 @@ def fill_in(text: str, file: str, functions: Mapping[str, Callable[..., object]]
     return parts
 
 
-def _append(parts: list[Part], result: object) -> None:
-    if isinstance(result, list):
-        parts += [result, ""]
-    else:
-        parts[-1] = f"{parts[-1]}{as_words(result)}"
-
-
 def as_words(value: object) -> str:
     if isinstance(value, list | dict):
         raise DayzeroError("expected words in quotes, or a number")
     return str(value).replace(DELIMITER_BREAK, "")
+
+
+def require_known(noun: str, name: object, known: Collection[str]) -> str:
+    if str(name) not in known:
+        fix = suggest(str(name), known) if known else "this study has none"
+        raise DayzeroError(f"there is no {noun} {name or 'of that name'}; {fix}")
+    return str(name)
 
 
 def _limited(value: object) -> object:
@@ -177,13 +177,10 @@ class _Evaluator:
                 number = _number(self._value(node.node))
                 return replace(number, value=-number.value)
             case nodes.Call(node=nodes.Name(name=name), dyn_args=None, dyn_kwargs=None):
-                if name not in self.functions:
-                    raise DayzeroError(f"{name} is not a function; {suggest(name, self.functions)}")
-                return self._call(name, node.args, node.kwargs)
+                return self._call(require_known("function", name, self.functions), node.args, node.kwargs)
             case nodes.Filter(name=name, dyn_args=None, dyn_kwargs=None):
-                if name not in _ARITHMETIC:
-                    raise DayzeroError(f"there is no filter {name}; {suggest(name, _ARITHMETIC)}")
-                return self._call(name, [node.node, *node.args], node.kwargs)
+                arguments = [node.node, *node.args]
+                return self._call(require_known("filter", name, _ARITHMETIC), arguments, node.kwargs)
         allowed = f"{', '.join(self.functions)}, + - * / ~ and {{% set %}}"
         raise DayzeroError(f"only {allowed} can be used in the text; {_HOW_TO_QUOTE}")
 
