@@ -1,5 +1,6 @@
 """The author's text, pictures and notebook in a site. It is published once and audited once."""
 
+import base64
 import contextlib
 import json
 import re
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from analysis.small_notebooks import executed, prose, save
 from PIL import Image, PngImagePlugin
 from publishing.private_study import PRIVATE, STUDY, write_study
 
@@ -16,7 +18,10 @@ from dayzero.errors import DayzeroError
 from dayzero.publishing import audit
 from dayzero.publishing import publish as publishing
 from dayzero.publishing import site as sites
+from dayzero.publishing.author_files import copy_author_files, require_public_outputs
+from dayzero.publishing.private import PrivateValues, Refusal
 from dayzero.records.layout import ResultsDir
+from dayzero.records.manifest import PlannedReport
 from dayzero.report.export.author_files import store_author_files
 from dayzero.study.reader import read_study
 
@@ -174,3 +179,23 @@ def test_a_private_value_of_the_authors_stops_the_publishing(
             ResultsDir(published.parents[1] / "results/demo"), tmp_path / "site", quiet, hide=hide
         )
     assert not (tmp_path / "site").exists()
+
+
+def test_the_message_of_an_expected_error_is_checked_like_printed_text(tmp_path):
+    error = nbformat.v4.new_output("error", ename="OSError", evalue="no route to falcon", traceback=[])
+    save(tmp_path / "mine.ipynb", executed(error, tags=["raises-exception"]))
+    private = PrivateValues(hide=["falcon"])
+    private.begin_searching()
+    with pytest.raises(Refusal, match=r"mine\.ipynb, line 1 holds .* falcon"):
+        require_public_outputs(tmp_path / "mine.ipynb", private)
+
+
+@pytest.mark.parametrize("encode", [bytes, base64.b64encode])
+def test_the_words_of_a_drawing_that_is_attached_to_a_cell_are_checked(tmp_path, encode):
+    cell = prose("![The rack](attachment:rack.svg)")
+    cell.attachments = {"rack.svg": {"image/svg+xml": encode(b"<svg><text>falcon</text></svg>").decode()}}
+    save(tmp_path / "mine.ipynb", cell)
+    private = PrivateValues(hide=["falcon"])
+    private.begin_searching()
+    with pytest.raises(Refusal, match=r"rack\.svg in mine\.ipynb, line 1 holds .* falcon"):
+        copy_author_files(PlannedReport(notebooks=["mine.ipynb"]), tmp_path, tmp_path / "copy", private)

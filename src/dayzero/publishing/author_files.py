@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from dayzero.files import write_atomic
-from dayzero.publishing.pictures import (
-    checked_svg,
-    require_no_metadata,
-    scrubbed_picture,
-    with_embedded_scrubbed,
-)
+from dayzero.publishing import pictures
 from dayzero.publishing.private import PrivateValues, Refusal
 from dayzero.publishing.prose import require_public, without_comments
 from dayzero.records.layout import ResultsDir
@@ -47,7 +42,7 @@ def copy_author_files(
 
     if name := planned.text:
         text = checked(name, read_author_text(folder / name), name)
-        write_atomic(target / name, with_embedded_scrubbed(text))
+        write_atomic(target / name, pictures.with_embedded_scrubbed(text))
     for name in planned.notebooks:
         notebook = read_notebook(folder / name)
         for number, cell in enumerate(notebook.cells, 1):
@@ -55,18 +50,21 @@ def copy_author_files(
                 require_public(cell.source, f"{name}, cell {number}", private)
             else:
                 cell.source = checked(name, cell.source, f"{name}, cell {number}")
-        write_atomic(target / name, with_embedded_scrubbed(notebook_text(notebook)))
+            for file, attached in cell.get("attachments", {}).items():
+                if drawing := attached.get("image/svg+xml"):
+                    pictures.checked_svg(drawing.encode(), f"the text of {file} in {name}", private)
+        write_atomic(target / name, pictures.with_embedded_scrubbed(notebook_text(notebook)))
     for name in planned.pictures:
         if name not in new_names:
             fix = "write it plainly, with its suffix"
             raise Refusal(f"the author's files do not spell out the path of {folder / name}; {fix}")
-        write_atomic(target / new_names[name], scrubbed_picture(folder / name, private))
+        write_atomic(target / new_names[name], pictures.scrubbed_picture(folder / name, private))
     return planned.model_copy(update={"pictures": sorted(new_names.values())})
 
 
-def _addresses(document: str, text: str, pictures: list[str]) -> Iterator[tuple[int, int, str]]:
+def _addresses(document: str, text: str, stored: list[str]) -> Iterator[tuple[int, int, str]]:
     """Find the start, end and stored name of each picture's path. The name is derived from the path."""
-    by_stem = {name.rpartition(".")[0]: name for name in pictures}
+    by_stem = {name.rpartition(".")[0]: name for name in stored}
     for match in _PICTURE_END.finditer(text):
         for start in range(max(match.start() - _MAX_ADDRESS_LENGTH, 1), match.start()):
             if text[start - 1] in _BEFORE_ADDRESS:
@@ -82,11 +80,12 @@ def require_public_outputs(path: Path, private: PrivateValues) -> None:
         first_line = cell.source.strip().partition("\n")[0]
         place = f"the output of “{first_line}” in {path.name}"
         for output in cell.outputs:
-            for kind, content in {"text/plain": output.get("text", ""), **output.get("data", {})}.items():
+            printed = output.get("text") or output.get("evalue", "")
+            for kind, content in {"text/plain": printed, **output.get("data", {})}.items():
                 if kind == "image/svg+xml":
-                    checked_svg(content.encode(), place, private)
+                    pictures.checked_svg(content.encode(), place, private)
                 elif kind.startswith("image/"):
-                    require_no_metadata(content, place)
+                    pictures.require_no_metadata(content, place)
                 else:
                     require_public(str(content), place, private)
 

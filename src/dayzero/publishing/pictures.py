@@ -76,7 +76,8 @@ def _without_metadata(content: bytes) -> bytes:
 def checked_svg(content: bytes, place: str, private: PrivateValues) -> str:
     """Return the drawing without comments, if its words hold nothing private."""
     try:
-        root = ElementTree.fromstring(checked_picture(content)[0])
+        drawing = content if b"<" in content else base64.b64decode(content)  # as Jupyter attaches it
+        root = ElementTree.fromstring(checked_picture(drawing)[0])
     except (ValueError, ElementTree.ParseError) as error:
         raise Refusal(f"an SVG of the author's is damaged: {error}") from None
     words = list(root.itertext())
