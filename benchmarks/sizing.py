@@ -132,7 +132,7 @@ class Study:
 
     def _search(self, start: str) -> Reading:
         goal, steps = self._goal, []
-        case = capacity_search(goal, Case(name="chat", family="chat"), DEFAULT_STARTS, has_own_limit=False)
+        case = capacity_search(goal, Case(name="chat", family="chat"), DEFAULT_STARTS)
         objective = Objective(goal.percentile, goal.ttft_ms, goal.tpot_ms, RULES)
 
         def run_step(rate: float, count: int) -> Assessment:

@@ -4,25 +4,27 @@ import shlex
 
 import pytest
 
+from dayzero.cli.plan import plan
 from dayzero.errors import DayzeroError
 from dayzero.provenance.prepare import prepare_engine
 from dayzero.serving.launchers.apptainer import InApptainer
-from dayzero.serving.preview import preview
 from dayzero.study.reader import read_study
 
 APPTAINER = {"runtime": "apptainer"}
 
 
 @pytest.fixture
-def planned(deployment, tmp_path, monkeypatch):
+def planned(deployment, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DAYZERO_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def show(**keys):
-        read = deployment(**{"container": APPTAINER} | keys)
-        lines = preview(read_study(tmp_path / "study.yaml"), read)
+        deployment(**{"container": APPTAINER} | keys)
+        plan(tmp_path / "study.yaml", full=True)
+        lines = capsys.readouterr().out.replace("\\\n", "").splitlines()
         [command] = [line for line in lines if "--cleanenv" in line]
-        return shlex.split(command.replace("\\\n", "")), lines
+        return shlex.split(command), lines
 
     return show
 

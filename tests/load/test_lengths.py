@@ -11,6 +11,7 @@ from dayzero.errors import DayzeroError
 from dayzero.load.workloads.preview import preview
 from dayzero.records.timings import read_requests
 from dayzero.study.cases import Family
+from dayzero.study.deployments import Deployment
 from dayzero.study.reader import read_study
 from dayzero.study.schema import Study
 
@@ -27,7 +28,8 @@ def lengths(server):
 
 def test_a_list_of_lengths_is_a_family_for_each():
     rest = {"output_tokens": 8, "requests": {1: 4, 2: 4}}
-    cases = Family(input_tokens=["1k", 1500], **rest).expand("context")
+    families = {"context": {"input_tokens": ["1k", 1500], **rest}}
+    cases = Deployment(name="d", engine="openai", command="serve", cases=families).matrix
     assert [case.name for case in cases] == [
         "context-1k-c1",
         "context-1k-c2",

@@ -90,6 +90,13 @@ def test_other_spellings_and_harmless_edits_define_the_same_rounds(read, old, ne
             "input_token",
             "line 8: cases.short.input_token: unknown key; did you mean input_tokens?",
         ),
+        ("4096", "{min: 1, maxx: 2}", "input_tokens.maxx: unknown key; did you mean max?"),
+        (
+            "checks: [text, tools]",
+            "custom_checks: {prompt: {messages: [{role: user, contents: Hi}], expect: Hi}}",
+            "custom_checks.prompt.messages.0.contents: unknown key; did you mean content?",
+        ),
+        ("{1: 8, 4: 16}", "8\n    slo: {steps: 4}", "cases.short: slo has no limit"),
         ("    engine: vllm", "\tengine: vllm", "line 14: YAML allows no tabs"),
         ("rounds: 3", "rounds: 3\nrounds: 4", "line 6: rounds is already set on line 5"),
         ("  running:", "  fresh:", "line 16: deployments.fresh is already set on line 13"),

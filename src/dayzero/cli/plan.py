@@ -3,7 +3,8 @@
 import json
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,20 +15,29 @@ from dayzero.errors import DayzeroError, suggest
 from dayzero.pipeline.estimate import estimate, work_ahead
 from dayzero.pipeline.tasks import server_starts, work_of
 from dayzero.pipeline.why_again import why_again
-from dayzero.redaction import redact
+from dayzero.provenance.images import to_run
+from dayzero.provenance.lock import environment_of, image_key, images_of, model_key, models_of, read_lock
+from dayzero.provenance.prepare import Prepared
+from dayzero.provenance.references import parse
+from dayzero.records.provenance import Provenance
+from dayzero.redaction import conceal, redact
 from dayzero.rules.screening import UNSCREENED
-from dayzero.serving.preview import preview, sources
+from dayzero.serving.launchers.base import Launch
+from dayzero.serving.launchers.choice import launcher_for
+from dayzero.serving.preparation import weights_elsewhere
 from dayzero.serving.weights_fit import fit_warning
 from dayzero.study.cases import Case, Kind
-from dayzero.study.command import parse_command
-from dayzero.study.deployments import Deployment
+from dayzero.study.deployments import MAIN, Deployment, Rank
 from dayzero.study.goal import Goal
+from dayzero.study.launch import is_image_file
 from dayzero.study.lengths import describe, usual_most
 from dayzero.study.reader import Reading, read_with_changes
 from dayzero.study.schema import Study
+from dayzero.study.weights import Model
 from dayzero.wording import count, grouped, listing
 
 _CALL_WIDTH = 300
+_PLACEHOLDER_PORT = 20_000
 _KINDS: dict[Kind, str] = {
     "fixed": "main matrix",
     "rate": "fixed arrival rates",
@@ -75,13 +85,12 @@ def _plan_text(reading: Reading, shown: list[Deployment], *, full: bool) -> str:
 
 def _server(reading: Reading, deployment: Deployment, *, full: bool) -> Iterator[str]:
     yield f"== {deployment.name} ({deployment.engine}) =="
-    if full or deployment.url:
-        yield from preview(reading.study, deployment)
+    if deployment.url:
+        yield f"uses the server at {deployment.url}, and starts none"
     else:
-        yield from sources(reading.study, deployment)
-        processes = deployment.processes or {"command": next(iter(deployment.launches.values()))}
-        for name, process in processes.items():
-            yield f"{name}: {_call_of(process.command, whole=bool(reading.reviews[deployment.name].changes))}"
+        prepared, sources = _as_prepared(reading.study, deployment)
+        yield from sources
+        yield from _launches(reading.study, deployment, prepared) if full else _calls(reading, deployment)
     yield from _remarks(reading, deployment)
     if deployment.stated_context:
         yield f"context: {deployment.stated_context:,} tokens"
@@ -90,12 +99,76 @@ def _server(reading: Reading, deployment: Deployment, *, full: bool) -> Iterator
         yield f"checks: {', '.join(groups)}{gates}"
 
 
-def _call_of(command: str, *, whole: bool) -> str:
-    """The server's call on one line. Secrets are masked first, since a cut one could not be found."""
-    call = parse_command(command).server
-    text = " ".join(word.raw for word in call.command.words) if call else command
-    text = " ".join(redact(text).split())
-    return text if whole else textwrap.shorten(text, _CALL_WIDTH, placeholder=" …")
+def _calls(reading: Reading, deployment: Deployment) -> Iterator[str]:
+    """Each server's call on one line. Secrets are masked first, since a cut one could not be found."""
+    processes = deployment.processes or {"command": next(iter(deployment.launches.values()))}
+    for name, process in processes.items():
+        call = process.parsed.server
+        text = " ".join(word.raw for word in call.command.words) if call else process.command
+        text = " ".join(redact(text).split())
+        if not reading.reviews[deployment.name].changes:
+            text = textwrap.shorten(text, _CALL_WIDTH, placeholder=" …")
+        yield f"{name}: {text}"
+
+
+def _launches(study: Study, deployment: Deployment, prepared: Prepared) -> Iterator[str]:
+    """What a start would run. It uses the launchers' own code, with placeholders for unknown values."""
+    # Masking must come before quoting, which could split a secret so that it is not recognised.
+    masked = Deployment.model_validate(conceal(deployment.stated()))
+    for name, process in deployment.launches.items():
+        launch = Launch(study.study, masked, name, "xxxxxx", prepared, Path())
+        launcher = launcher_for(deployment, process)
+        port = process.port or launcher.default_port
+        yield ""
+        if name != MAIN:
+            yield f"# process {name}"
+        if not port:
+            yield f"# a free port takes the place of {_PLACEHOLDER_PORT}"
+        if isinstance(process, Rank):
+            place = "on another node, through srun" if process.rank else "on the first node; it gets the load"
+            yield f"# {place}"
+            yield "# HEAD_ADDR and HEAD_PORT are set when it starts"
+        yield from launcher(launch).describe(port or _PLACEHOLDER_PORT)
+        if root := weights_elsewhere(deployment).get(name):
+            yield from launcher(replace(launch, helper_root=root)).describe(0)
+    yield ""
+
+
+def _as_prepared(study: Study, deployment: Deployment) -> tuple[Prepared, list[str]]:
+    """Predict the result of preparation, from the lock if there is one, and list what it would fetch."""
+    lock = read_lock(study)
+    lines, models, images, files = [], {}, {}, {}
+    root = next(iter(weights_elsewhere(deployment).values()), None)
+    for name, model in models_of(deployment).items():
+        locked = lock.models.get(model_key(model))
+        revision = (locked and locked.revision) or model.revision or "its newest commit"
+        source = model.path or f"{model.repo} at {revision}, from {model.hub}"
+        lines.append(f"{name}: {source}" + (f", as {model.gguf} GGUF" if model.gguf else ""))
+        models[name] = _model_folder(study, model, root)
+    for image in images_of(deployment):
+        if is_image_file(image):
+            files[image] = study.locate(image)
+            lines += [f"image: {image}", *_missing([files[image]])]
+            continue
+        entry, reference = lock.images.get(image_key(image, deployment)), parse(image)
+        images[image] = to_run(image, entry) if entry else f"{reference.name}@{reference.digest or 'DIGEST'}"
+        remark = "" if entry or reference.digest else " (the first run locks its DIGEST)"
+        lines.append(f"image: {image}{remark}")
+    if environment := environment_of(deployment):
+        lines.append(f"environment: {environment}")
+    mounts = {inside: study.locate(source) for inside, source in deployment.mounts.items()}
+    lines += _missing(mounts.values())
+    return Prepared(Provenance(images=images), models, mounts=mounts, image_files=files), lines
+
+
+def _missing(paths: Iterable[Path]) -> list[str]:
+    return [f"missing: {path}; supply it before the run" for path in paths if not path.exists()]
+
+
+def _model_folder(study: Study, model: Model, root: str | None) -> Path:
+    if model.path and not model.gguf:
+        return Path(root, model.path.removeprefix(root).lstrip("/")) if root else study.locate(model.path)
+    return Path(root or "/", "VERIFIED", model.repo or Path(str(model.path)).name)
 
 
 def _remarks(reading: Reading, deployment: Deployment) -> list[str]:

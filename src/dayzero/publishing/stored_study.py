@@ -1,9 +1,8 @@
 """Reads the study file and the manifest that are stored with results. They may come from a stranger."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dayzero.errors import DayzeroError
 from dayzero.publishing.private import SECRET
@@ -12,13 +11,12 @@ from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest
 from dayzero.redaction import MASK
 from dayzero.study.fields import MAX_ROUNDS, check_name
+from dayzero.study.inheritance import IGNORED_PREFIXES
 from dayzero.study.pasting import Pasting
 from dayzero.study.reader import read_study
 from dayzero.study.schema import Study
 from dayzero.study.source import read_source, read_text
 from dayzero.yaml_text import yaml_text
-
-T = TypeVar("T")
 
 
 def checked_manifest(results: ResultsDir) -> Manifest:
@@ -50,27 +48,25 @@ def study_as_run(results: ResultsDir) -> dict[str, Any]:
     manifest = results.manifest()
     data = read_yaml(results.study_file) | manifest.overrides()
     data = data if ran_literally(manifest) else Pasting(data).study()
-    return {
-        key: value for key, value in data.items() if value is not None and not key.startswith(("x-", "."))
-    }
+    used = (key for key in data if not key.startswith(IGNORED_PREFIXES))
+    return {key: data[key] for key in used if data[key] is not None}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a stored file. A secret's mask is replaced first, because YAML would read it as a list."""
-    return _read_as_file(read_text(path).replace(MASK, SECRET), str(path), read_source).data
+    text = read_text(path).replace(MASK, SECRET)
+    try:
+        return read_source(path, text).data
+    except DayzeroError as error:
+        raise DamagedRecord(str(error)) from None
 
 
 def study_from(data: dict[str, Any], **reading: bool) -> Study:
-    """Read a study that is given as data. `reading` has the options of `read_study`."""
-    return _read_as_file(yaml_text(data), "study.yaml", lambda file: read_study(file, None, **reading))
-
-
-def _read_as_file(text: str, name: str, read: Callable[[Path], T]) -> T:
-    """Read the text from a folder that holds nothing else. An error calls it `name`."""
+    """Read a study's data in a folder that holds nothing else. `reading` has the options of `read_study`."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "study.yaml")
-        file.write_text(text, "utf-8")
+        file.write_text(yaml_text(data), "utf-8")
         try:
-            return read(file)
+            return read_study(file, None, **reading)
         except DayzeroError as error:
-            raise DamagedRecord(str(error).replace(str(file), name)) from None
+            raise DamagedRecord(str(error).replace(str(file), file.name)) from None

@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_serializer, model_validator
+from pydantic import ConfigDict, Field, field_serializer, model_validator
 
 from dayzero.records.base import Part, Record
 from dayzero.records.privacy import Command, Fields, Id, Mark, Pins, Public, StudyKeys
@@ -157,36 +157,20 @@ class PlannedDeployment(Part):
         return bool(self.settings.get("url"))
 
 
-class PlannedReport(Part):
+class PlannedReport(Report, Part):
     """The author's files, each by its path under `ResultsDir.author_dir`."""
+
+    model_config = ConfigDict(extra="ignore")  # a later release may add a field
 
     # A manifest may come from a stranger's site, so no name can lead out of that folder.
     text: Annotated[str, Field(pattern=r"^[^/\\\x00]+\.md$")] | None = None
+    notebooks: tuple[Annotated[str, Field(pattern=r"^[^/\s]+$")], ...] = ()
     pictures: list[Annotated[str, Field(pattern=r"^pictures/[A-Za-z0-9-]+\.(png|jpg|gif|webp|svg)$")]] = []
     """The pictures that the text and the notebooks' Markdown cells show."""
-    notebooks: list[str] = []
-    standalone: bool = False
-
-    @model_validator(mode="after")
-    def _notebooks_are_plain_names(self) -> Self:
-        if list(self._as_key().notebook_names) != self.notebook_names:
-            raise ValueError("a notebook must be named without a folder")
-        return self
 
     @property
     def files(self) -> list[str]:
         return [*([self.text] if self.text else []), *self.pictures, *self.notebooks]
-
-    @property
-    def notebook_names(self) -> list[str]:
-        return [notebook.removesuffix(".ipynb") for notebook in self.notebooks]
-
-    @property
-    def all_notebook_names(self) -> tuple[str, ...]:
-        return self._as_key().all_notebook_names
-
-    def _as_key(self) -> Report:
-        return Report(text=self.text, standalone=self.standalone, notebooks=tuple(self.notebooks))
 
 
 class Manifest(Record):

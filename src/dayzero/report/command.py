@@ -8,7 +8,7 @@ from typing import Any
 from dayzero.analysis.results import DeploymentResults
 from dayzero.engines.registry import COMMAND_LINES
 from dayzero.hardware.vendor import Vendor
-from dayzero.hardware.vendors import VENDORS, vendor_named
+from dayzero.hardware.vendors import DEFAULT, VENDORS
 from dayzero.records.provenance import Provenance, Weights
 from dayzero.redaction import MASK
 from dayzero.shell import expanding_word
@@ -43,19 +43,13 @@ def whole_command(deployment: DeploymentResults) -> str | None:
         host = variable(name, "HOST")
         peers[host] = _required(host, f"the address of {name}") if process.get("image") else "127.0.0.1"
         peers[variable(name, "PORT")] = str(process["port"])
+    facts = {name for start in deployment.serving_starts for probe in start.probes for name in probe.facts}
+    vendor = next((vendor for vendor in VENDORS.values() if vendor.noun in facts), DEFAULT)
     scripts = []
     for name, process in merged.items():
-        exports = _exports(process, provenance, peers, _vendor_of(deployment))
+        exports = _exports(process, provenance, peers, vendor)
         scripts.append("\n".join([*_notes(name, process, provenance), *exports, process["command"]]))
     return "\n\n".join(scripts)
-
-
-def _vendor_of(deployment: DeploymentResults) -> Vendor:
-    """The vendor whose cards the probes found. If several use the same noun, the stated one comes first."""
-    settings: Settings = deployment.plan.settings
-    stated = vendor_named((settings.get("expect") or {}).get("accelerator"))
-    facts = {name for start in deployment.serving_starts for probe in start.probes for name in probe.facts}
-    return next((vendor for vendor in (stated, *VENDORS.values()) if vendor.noun in facts), stated)
 
 
 def _notes(name: str, process: Settings, provenance: Provenance) -> Iterator[str]:

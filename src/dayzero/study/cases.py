@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from dayzero.redaction import conceal
-from dayzero.study.families import by_length, check_family, loads_of
+from dayzero.study.families import check_family, loads_of
 from dayzero.study.fields import (
     Concurrency,
     Name,
@@ -31,6 +31,7 @@ from dayzero.study.fields import (
 from dayzero.study.lengths import Length, exact, parse_length, usual_most
 from dayzero.study.traffic import Dataset, Trace
 from dayzero.study.traits import Traits, WorkloadName
+from dayzero.wording import tokens
 
 Kind = Literal["fixed", "rate", "soak", "slo", "media", "trace"]
 """How a case is paced. `trace` is at a trace's own times; what is sent is in `Case.traits`."""
@@ -312,31 +313,24 @@ class Family(CaseSettings):
             return _LENGTHS.validate_python(value) or None
         return None if value is None else parse_length(value)
 
-    @field_validator("slo")
-    @classmethod
-    def _require_a_limit(cls, slo: Slo | None) -> Slo | None:
-        if slo and not (slo.ttft_ms or slo.tpot_ms or slo.e2el_ms):
-            raise ValueError("give ttft_ms, tpot_ms or e2el_ms")
-        return slo
-
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
         check_family(self)
         return self
 
     def expand(self, family: str) -> list[Case]:
-        """Return a case for each length, and each concurrency, rate or speed. `family` is this one's name."""
-        return [
-            Case(**dict(one) | {"name": name + suffix, "family": name} | load)
-            for name, one in by_length(self, family).items()
-            for suffix, load in loads_of(one)
-        ]
+        """Return a case for each concurrency, rate or speed. `family` is this one's name."""
+        settings = dict(self) | {"family": family}
+        return [Case(name=family + suffix, **settings | load) for suffix, load in loads_of(self)]
 
 
 def _split_by_length(families: dict[str, Family]) -> dict[str, Family]:
     split: dict[str, Family] = {}
     for name, family in families.items():
-        own = by_length(family, name)
+        own = {name: family}
+        if isinstance(lengths := family.input_tokens, tuple):
+            names = {f"{name}-{tokens(length).lower().replace(',', '')}": length for length in lengths}
+            own = {one: family.model_copy(update={"input_tokens": length}) for one, length in names.items()}
         if twice := split.keys() & own:
             raise ValueError(f"two families are named {min(twice)}; rename one")
         split |= own

@@ -290,6 +290,12 @@ class Deployment(Shared):
         stated = [case for name, family in self.cases.items() for case in family.expand(name)]
         return [*stated, self.capacity] if self.capacity else stated
 
+    def replacing(self, **keys: object) -> Self:
+        """Return a copy with other keys, which may change its cases."""
+        changed = self.model_copy(update=keys)
+        vars(changed).pop("matrix", None)  # it is cached
+        return changed
+
     @property
     def cases_with_files(self) -> list[Case]:
         return [case for case in self.matrix if case.dataset or case.trace]

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from dayzero.study.fields import MAX_REQUESTS
 from dayzero.study.lengths import Varied
-from dayzero.wording import tokens
 
 if TYPE_CHECKING:
     from dayzero.study.cases import Family
@@ -27,14 +26,6 @@ _KEYS_NEEDED_BY = {
     "history": ("turns", "sessions"),
 }
 """For each key, the keys of which it needs at least one."""
-
-
-def by_length(family: "Family", name: str) -> dict[str, "Family"]:
-    """Return a family for each of a list of `input_tokens`, or else this one, by name."""
-    if not isinstance(family.input_tokens, tuple):
-        return {name: family}
-    names = {length: f"{name}-{tokens(length).lower().replace(',', '')}" for length in family.input_tokens}
-    return {own: family.model_copy(update={"input_tokens": length}) for length, own in names.items()}
 
 
 def loads_of(family: "Family") -> list[tuple[str, dict[str, float | None]]]:
@@ -91,6 +82,8 @@ def check_family(family: "Family") -> None:
         raise ValueError("a mix belongs to a soak; add duration and rate")
     if not (family.mix or family.dataset or family.trace):
         family.require_lengths()
+    if family.slo and not (family.slo.ttft_ms or family.slo.tpot_ms or family.slo.e2el_ms):
+        raise ValueError("slo has no limit; give ttft_ms, tpot_ms or e2el_ms")
     if family.slo and family.slo.tpot_ms and family.output_tokens == 1:
         raise ValueError("one output token has no TPOT; raise output_tokens, or remove tpot_ms")
     _check_pace(family)

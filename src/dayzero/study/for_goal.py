@@ -1,7 +1,6 @@
 """Adds to a study what its goal needs: enough starts to choose by, and the search that sizes a fleet."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from dayzero.study.cases import LIMITS, Case, Slo
 from dayzero.study.deployments import Deployment
@@ -14,29 +13,19 @@ _RANGE = {"min_rate": 0.02, "max_rate": 100_000, "steps": 16}
 """The search begins at a guess from the ladder. At a lower rate, a single step would take hours."""
 
 
-def prepare_for_goal(study: Study, stated: Mapping[str, Mapping[str, Any]]) -> None:
-    """Replace the study's deployments. `stated` has the keys that the file gives each of them."""
+def prepare_for_goal(study: Study) -> None:
+    """Replace the study's deployments. It comes before `share_contexts`, which must not limit a capacity."""
     if not (goal := study.goal):
         return
-    ladders = {name: ladder_of(goal, deployment) for name, deployment in study.deployments.items()}
-    has_choice = sum(map(bool, ladders.values())) > 1
-    for name, ladder in ladders.items():
-        if not ladder:
-            continue
-        deployment = study.deployments[name]
-        starts = deployment.starts
-        if has_choice and "starts" not in stated[name] and not deployment.url:
-            starts = starts_for_choice(deployment)
+    ladders = {name: ladder for name, one in study.deployments.items() if (ladder := ladder_of(goal, one))}
+    for name, (case, *_) in ladders.items():
+        deployment, own_goal = study.deployments[name], goal.with_limits_of(case.slo)
+        is_open = len(ladders) > 1 and "starts" not in deployment.model_fields_set and not deployment.url
+        starts = starts_for_choice(deployment) if is_open else deployment.starts
         capacity = None
-        own_goal = goal.with_limits_of(ladder[0].slo)
-        if goal.demand and not own_goal.has_limits_of(ladder[0].slo):
-            families, family = stated[name]["cases"], ladder[0].family
-            typed = families.get(family) or families[family.rpartition("-")[0]]  # one of a list of lengths
-            has_own_limit = bool(typed.get("max_context"))
-            capacity = capacity_search(
-                own_goal, ladder[0], 1 if deployment.url else starts, has_own_limit=has_own_limit
-            )
-        study.deployments[name] = with_additions(deployment, starts, capacity)
+        if goal.demand and not own_goal.has_limits_of(case.slo):
+            capacity = capacity_search(own_goal, case, 1 if deployment.url else starts)
+        study.deployments[name] = deployment.replacing(starts=starts, capacity=capacity)
 
 
 def starts_for_choice(deployment: Deployment) -> int:
@@ -44,17 +33,11 @@ def starts_for_choice(deployment: Deployment) -> int:
     return min([DEFAULT_STARTS, *rounds])
 
 
-def with_additions(deployment: Deployment, starts: int, capacity: Case | None) -> Deployment:
-    changed = deployment.model_copy(update={"starts": starts, "capacity": capacity})
-    vars(changed).pop("matrix", None)  # it is cached
-    return changed
-
-
 def ladder_of(goal: Goal, deployment: Deployment) -> list[Case]:
     return [case for case in deployment.matrix if goal.covers(case.family, case.name)]
 
 
-def capacity_search(goal: Goal, case: Case, rounds: int, *, has_own_limit: bool) -> Case:
+def capacity_search(goal: Goal, case: Case, rounds: int) -> Case:
     """The requests of this case, at the rates that a search chooses. No load of the ladder enters its key."""
     return case.model_copy(
         update={
@@ -64,7 +47,6 @@ def capacity_search(goal: Goal, case: Case, rounds: int, *, has_own_limit: bool)
             "rounds": rounds,
             "requests": _LEAST_PER_STEP,
             "sessions": _LEAST_PER_STEP if case.sessions else None,
-            "max_context": case.max_context if has_own_limit else None,
             "arrivals": "poisson",
             "client": "dayzero",
         }

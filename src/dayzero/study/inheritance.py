@@ -109,9 +109,8 @@ def _merge(base: Keys, own: Keys) -> Keys:
     return merged
 
 
-def lineage_of(name: str, deployments: dict[str, Keys]) -> list[str]:
-    """The deployment, after those that it takes its commands from."""
+def origin_of(name: str, deployments: dict[str, Keys]) -> str:
+    """The deployment in which this one's commands are written: itself, or one that it extends."""
     own = deployments[name]
-    if own.get("extends") is None or own.get("command") or own.get("processes"):
-        return [name]
-    return [*lineage_of(str(own["extends"]), deployments), name]
+    has_its_own = own.get("extends") is None or own.get("command") is not None or own.get("processes")
+    return name if has_its_own else origin_of(str(own["extends"]), deployments)

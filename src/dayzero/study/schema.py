@@ -1,6 +1,5 @@
 """The study as a whole, and the fingerprints that decide when a measurement is stale."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -38,7 +37,6 @@ class Study(ImportedStudy):
         for deployment in deployments:
             deployment._folder = self.file.parent
             _require_rounds_for_starts(deployment)
-        _share_contexts(deployments)
         require_all_used(deployments)
         reference_of = self.fidelity_references()
         require_comparable({name: self.deployments[name].fidelity for name in reference_of}, reference_of)
@@ -57,14 +55,27 @@ class Study(ImportedStudy):
     def lock_file(self) -> Path:
         return self.file.with_suffix(".lock")
 
+    def share_contexts(self) -> None:
+        """Give each family without a `max_context` the smallest context of the deployments that run it.
+
+        Every deployment then drops the same requests. A capacity is that for all which it can serve.
+        """
+        running: dict[str, dict[str, int | None]] = {}
+        for name, deployment in self.deployments.items():
+            for case in deployment.matrix:
+                if case.traits.drops_long_requests and not (case.max_context or case is deployment.capacity):
+                    running.setdefault(case.family, {})[name] = deployment.stated_context
+        for family, contexts in running.items():
+            if smallest := min(filter(None, contexts.values()), default=None):
+                for name in contexts:
+                    cases = self.deployments[name].cases
+                    limited = cases[family].model_copy(update={"max_context": smallest})
+                    self.deployments[name] = self.deployments[name].replacing(cases=cases | {family: limited})
+
     def fidelity_references(self) -> dict[str, str]:
         """Return the reference of each deployment that runs the group `fidelity`."""
-        scored = {
-            name: deployment
-            for name, deployment in self.deployments.items()
-            if "fidelity" in deployment.checks
-        }
-        return references({name: deployment.named_reference for name, deployment in scored.items()})
+        scored = (deployment for deployment in self.deployments.values() if "fidelity" in deployment.checks)
+        return references({deployment.name: deployment.named_reference for deployment in scored})
 
 
 def _require_rounds_for_starts(deployment: Deployment) -> None:
@@ -75,23 +86,6 @@ def _require_rounds_for_starts(deployment: Deployment) -> None:
                 f"{deployment.name} has starts: {deployment.starts}, but its case {case.name} has only "
                 f"rounds: {rounds}. Each start needs a round; raise rounds, or lower starts"
             )
-
-
-def _share_contexts(deployments: Iterable[Deployment]) -> None:
-    """Give each family without a `max_context` the smallest context of the deployments that run it.
-
-    Every deployment then drops the same requests. A capacity is that for all which it can serve.
-    """
-    running: dict[str, dict[str, Deployment]] = {}
-    for deployment in deployments:
-        for case in deployment.matrix:
-            if case is not deployment.capacity and not case.max_context and case.traits.drops_long_requests:
-                running.setdefault(case.family, {})[deployment.name] = deployment
-    for family, sharing in running.items():
-        if contexts := [one.stated_context for one in sharing.values() if one.stated_context]:
-            for one in sharing.values():
-                one.cases[family] = one.cases[family].model_copy(update={"max_context": min(contexts)})
-                vars(one).pop("matrix", None)  # it is cached
 
 
 def server_key(deployment: Deployment) -> str:

@@ -64,9 +64,9 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_source(path: Path) -> Source:
-    """Parse a study file's YAML, without validating its keys."""
-    text = read_text(path)
+def read_source(path: Path, text: str | None = None) -> Source:
+    """Parse a study file's YAML, or this `text` in its place, without validating its keys."""
+    text = read_text(path) if text is None else text
     try:
         loader = _Loader(text)
         root = loader.get_single_node()

@@ -14,6 +14,7 @@ from dayzero.study import flags
 from dayzero.study.command_edits import flag_setting, variable_setting, with_variable
 from dayzero.study.fields import fingerprint
 from dayzero.study.source import Keys, Mistake, Place, command_holders, mapping
+from dayzero.wording import grouped
 
 MAX_CANDIDATES = 64
 """The most combinations that one sweep may have."""
@@ -48,7 +49,9 @@ def with_candidates(recipe: Keys, stated: object, *, literal: bool) -> list[Keys
                 flag = key.replace("_", "-")
                 raise Mistake((*place, key), f"no command reads this variable; for a flag, write --{flag}")
             listed.setdefault(key, []).extend(values)
-    _require_one_spelling(list(listed), place)
+    for first, *others in grouped(filter(_is_flag, listed), usual_spelling).values():
+        if others:
+            raise Mistake(place, f"{first} and {others[0]} are the same flag; keep one spelling")
     if len(listed) > _MAX_KEYS:
         raise Mistake(place, f"more than the limit of {_MAX_KEYS} flags and variables")
     try:
@@ -143,13 +146,6 @@ def _grid(stated: object, place: Place) -> dict[str, list[Any]]:
             raise Mistake((*place, key), "a secret cannot be swept, since the report shows every swept value")
         grid[key] = list(values)
     return grid
-
-
-def _require_one_spelling(keys: list[str], place: Place) -> None:
-    first: dict[str, str] = {}
-    for key in filter(_is_flag, keys):
-        if (other := first.setdefault(usual_spelling(key), key)) != key:
-            raise Mistake(place, f"{other} and {key} are the same flag; keep one spelling")
 
 
 def _text(value: object) -> str:

@@ -16,7 +16,7 @@ from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest, PlannedDeployment
 from dayzero.study.cases import LIMITS
 from dayzero.study.deployments import Deployment
-from dayzero.study.for_goal import capacity_search, ladder_of, starts_for_choice, with_additions
+from dayzero.study.for_goal import capacity_search, ladder_of, starts_for_choice
 from dayzero.study.goal import CAPACITY_SUFFIX, Goal
 from dayzero.study.schema import Study
 
@@ -105,9 +105,10 @@ def _with_what_the_goal_added(
         limits = search.slo.model_dump(include=LIMITS)
         goal = Goal.model_construct(case=search.family.removesuffix(CAPACITY_SUFFIX), **limits)
         if ladder := ladder_of(goal, deployment):
-            rounds = 1 if deployment.url else starts
-            capacity = capacity_search(goal, ladder[0], rounds, has_own_limit=bool(search.max_context))
-    return with_additions(deployment, starts, capacity)
+            # The ladder may have got its limit from other deployments, and the search then has none.
+            case = ladder[0] if search.max_context else ladder[0].model_copy(update={"max_context": None})
+            capacity = capacity_search(goal, case, 1 if deployment.url else starts)
+    return deployment.replacing(starts=starts, capacity=capacity)
 
 
 def _deployment_problems(
