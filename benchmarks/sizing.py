@@ -33,7 +33,7 @@ from dayzero.rules.candidate import Candidate, replicas_for
 from dayzero.rules.choice import Choice
 from dayzero.rules.goal import Reading, answer, guess_capacity, read_load
 from dayzero.rules.search import EarlyStop, Search
-from dayzero.rules.steps import RULES, Assessment, Evidence
+from dayzero.rules.steps import RULES, Assessment, assess_step
 from dayzero.study.cases import Case
 from dayzero.study.fields import DEFAULT_MARGIN
 from dayzero.study.for_goal import capacity_search
@@ -137,19 +137,19 @@ class Study:
 
         def run_step(rate: float, count: int) -> Assessment:
             due_ms = poisson_ms(rate, count, self._chance)
-            stop, evidence = EarlyStop(rate, objective, count), Evidence(rate, objective)
+            stop = EarlyStop(rate, objective, count)
             served: list[Request] = []
             is_stopped = False
             for request in self._server.serve(self._draw(count), due_ms):
                 served.append(request)
-                evidence.add(request)
                 if not is_stopped and stop(request):
                     unsent = sum(due > request.end_us / 1000 for due in due_ms)
                     is_stopped = unsent > 0
                     del due_ms[len(due_ms) - unsent :]
             self.search_s += served[-1].end_us / 1e6
-            metrics = round_metrics(Header(rate=rate, objective=objective), Requests(served))
-            steps.append((evidence.assess(cut_short=is_stopped), metrics))
+            ended = Requests(served)
+            metrics = round_metrics(Header(rate=rate, objective=objective), ended)
+            steps.append((assess_step(rate, objective, ended, cut_short=is_stopped), metrics))
             return steps[-1][0]
 
         guess = guess_capacity(goal, [*self.ladder, *self.searches])

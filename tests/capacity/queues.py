@@ -13,7 +13,7 @@ from dayzero.prediction.first_guess import predicted_guess, resampled
 from dayzero.prediction.model import NoPrediction, StepModel
 from dayzero.records.timings import Header, Objective, Request
 from dayzero.rules.search import EarlyStop, Search
-from dayzero.rules.steps import RULES, Evidence, confirmed, lowest_missed
+from dayzero.rules.steps import RULES, assess_step, confirmed, lowest_missed
 
 REJECTED = None
 LADDER = (1, 4, 16, 64, 128)
@@ -138,7 +138,7 @@ def search(server, slo, count, rng, guess=None):
 
     def step(rate, planned):
         sent, reason = run_step(server, rate, planned, EarlyStop(rate, goal, planned), rng)
-        steps.append(Evidence(rate, goal, sent).assess(cut_short=bool(reason)))
+        steps.append(assess_step(rate, goal, Requests(sent, chunks=False), cut_short=bool(reason)))
         seconds.append(sent[-1].end_us / 1e6)
         return steps[-1]
 

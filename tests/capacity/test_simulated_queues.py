@@ -10,7 +10,7 @@ from dayzero.metrics.queueing import trend_of
 from dayzero.metrics.requests import Requests
 from dayzero.records.timings import Guess, Objective, Request
 from dayzero.rules.search import EarlyStop
-from dayzero.rules.steps import Evidence, fewest_requests, is_overloaded, shows_percentile
+from dayzero.rules.steps import assess_step, fewest_requests, is_overloaded, shows_percentile
 from dayzero.study.cases import Slo
 
 
@@ -65,7 +65,7 @@ def step(count, slow, percentile=95):
         Request(n, n * 10**6, n * 10**6 + 3000, gaps_us=[2000 if n in slow else 500, 100], output_tokens=2)
         for n in range(count)
     ]
-    found = Evidence(1, Objective(percentile, ttft_ms=1), requests).assess()
+    found = assess_step(1, Objective(percentile, ttft_ms=1), Requests(requests))
     if found.met:
         return "met"
     return "missed" if found.missed else "unresolved"
@@ -85,7 +85,7 @@ def test_a_step_is_met_missed_or_unresolved():
 def test_a_hopeless_step_stops_early(server, rate, limits):
     goal = Objective(95, **limits)
     sent, reason = queues.run_step(server, rate, 2000, EarlyStop(rate, goal, 2000), random.Random(0))
-    assert reason and len(sent) < 400 and Evidence(rate, goal, sent).assess(cut_short=True).missed
+    assert reason and len(sent) < 400 and assess_step(rate, goal, Requests(sent), cut_short=True).missed
 
 
 def overloaded(server, load, count, seed):

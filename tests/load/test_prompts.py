@@ -88,6 +88,8 @@ def test_a_server_that_refuses_ids_gets_text_unless_ids_were_asked_for(serve, ru
     assert set(server.calls[-1].prompt.split()) <= set(WORDS)
     assert "no ids" in run(server, prompts="ids").problems[0].values["said"]
     assert run(server, case_of(prompts="text"), prompts="ids").valid
+    # The client gives such a warm-up up, and leaves some of its requests unsent.
+    assert run(server, case_of(warmups=40)).has("ids_refused")
 
 
 def test_every_sampling_parameter_is_sent_and_recorded(serve, run):

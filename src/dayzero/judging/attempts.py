@@ -1,5 +1,6 @@
 """Derives an attempt at a round from its raw files. The run, a changed limit and the audit all do it here."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from dayzero.judging import search
 from dayzero.judging.usage import usage
-from dayzero.metrics.diagnosis import compilation_metrics, diagnosis_metrics
+from dayzero.metrics.diagnosis import diagnosis_metrics
 from dayzero.metrics.round import Summary, metrics_of
 from dayzero.metrics.soak import summarize_soak
 from dayzero.records import definitions, timings
@@ -44,7 +45,7 @@ def derive_round(
     if case.slo and not files[0].exists():
         summary, notes = search.follow(case.slo, case.request_count, folder, judge, send_step, guess)
         files = timings.step_files(folder)[: len(summary.steps)] or [timings.step_file(folder, 1)]
-        summary = replace(summary, metrics=summary.metrics | compilation_metrics(files))
+        summary = _with_compilations(summary, files)
     else:
         summary = summarize(folder)
     headers = [timings.read_header(path) for path in files]
@@ -53,7 +54,7 @@ def derive_round(
     if was_sent and files[0].name == timings.MEASURED:
         notes = judge(files[0], summary.metrics)
     notes = distinct([*preparation.notes, *notes])
-    digests = [header.prompts_sha256 or "" for header in headers]
+    digest = "".join(header.prompts_sha256 or "" for header in headers)
     return RoundRecord(
         definitions=preparation.definitions,
         valid=not problems_in(notes),
@@ -62,7 +63,7 @@ def derive_round(
         ended_at=headers[-1].ended_at,
         client=case.client,
         prompts="+".join(sorted({kind.form for kind in preparation.kinds.values()})),
-        prompts_sha256=search.combined_digest(digests) or None,
+        prompts_sha256=hashlib.sha256(digest.encode()).hexdigest() if len(files) > 1 else digest or None,
         **vars(summary),
     )
 
@@ -71,18 +72,22 @@ def _gate(case: Case, validity: Validity, path: Path, metrics: Metrics) -> list[
     header, shapes = timings.read_header(path), shapes_of(case)
     sent = preparation_of(header, path.parent, case).kinds
     kinds = {name: Kind(name, shapes[name], kind.form, {}, kind.added_tokens) for name, kind in sent.items()}
-    return list(gate.judge(Endings.of(header, timings.read_requests(path)), metrics, case, kinds, validity))
+    return list(gate.judge(Endings(header, timings.read_requests(path), kinds), metrics, case, validity))
 
 
 def summarize(folder: Path) -> Summary:
     """Compute an attempt's metrics from its raw files alone, with no study and no gate."""
     if steps := timings.step_files(folder):
-        summary = search.summarize_search(steps)
-        return replace(summary, metrics=summary.metrics | compilation_metrics(steps))
+        return _with_compilations(search.summarize_search(steps), steps)
     path = folder / timings.MEASURED
     header = timings.read_header(path)
     summary = summarize_soak(path, header, header.soak_s) if header.soak_s else Summary(metrics_of(path))
-    return replace(summary, metrics=summary.metrics | diagnosis_metrics(path) | compilation_metrics([path]))
+    return _with_compilations(replace(summary, metrics=summary.metrics | diagnosis_metrics(path)), [path])
+
+
+def _with_compilations(summary: Summary, files: list[Path]) -> Summary:
+    total = sum(timings.read_header(path).compilations for path in files)
+    return replace(summary, metrics=summary.metrics | {"compilations": total}) if total else summary
 
 
 def judged_again(

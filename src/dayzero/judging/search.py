@@ -1,20 +1,19 @@
 """Follows an SLO search through its raw files: while it is sent, and again whenever it is judged."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dayzero.metrics.requests import Requests
 from dayzero.metrics.round import Summary, metrics_of
 from dayzero.records import timings
-from dayzero.records.migrations.search import result_by_percentiles, step_by_percentiles
 from dayzero.records.notes import Note, note, problems_in
 from dayzero.records.rounds import Metrics, SloStep
 from dayzero.records.timings import Guess, Header, Objective
-from dayzero.rules.search import EarlyStop, Search
-from dayzero.rules.steps import RULES, Assessment, Evidence, confirmed, lowest_missed, objective_of
+from dayzero.rules.search import Search
+from dayzero.rules.steps import RULES, Assessment, assess_step, confirmed, lowest_missed, objective_of
 from dayzero.study.cases import Slo
 
 
@@ -25,8 +24,6 @@ class Step:
     path: Path
     header: Header
     requests: int
-    first_prompt: int
-    stop: EarlyStop
 
 
 class _Refused(Exception):
@@ -52,15 +49,11 @@ def follow(
     steps: list[tuple[Assessment, Metrics]] = []
     notes: list[Note] = []
     overshoots: list[Note] = []
-    prompts_used = 0
 
     def take_step(rate: float, count: int) -> Assessment:
-        nonlocal prompts_used
         path = timings.step_file(folder, len(steps) + 1)
         if send:
-            header = Header(rate=rate, objective=goal, guess=guess)
-            send(Step(path, header, count, prompts_used, EarlyStop(rate, goal, count)))
-            prompts_used += count
+            send(Step(path, Header(rate=rate, objective=goal, guess=guess), count))
         if not path.exists() or not math.isclose(timings.read_header(path).rate or 0, rate):
             notes.append(note("search_unfinished", rate=rate))
             raise _Refused
@@ -91,15 +84,13 @@ def summarize_search(paths: Sequence[Path]) -> Summary:
     header = timings.read_header(paths[0])
     goal = header.objective
     if goal is None or goal.rules < RULES:
-        steps = [step_by_percentiles(timings.read_header(path), metrics_of(path)) for path in paths]
-        return Summary(result_by_percentiles(steps), steps=steps)
+        return _summarize_by_percentiles(paths)
     return summarize_steps([(assess(path, goal), metrics_of(path)) for path in paths], header.guess)
 
 
 def assess(path: Path, goal: Objective, rate: float | None = None) -> Assessment:
-    header = timings.read_header(path)
-    evidence = Evidence(rate or header.rate or 0, goal, timings.read_requests(path))
-    return evidence.assess(cut_short=bool(header.given_up))
+    header, requests = timings.read_header(path), Requests(timings.read_requests(path), chunks=False)
+    return assess_step(rate or header.rate or 0, goal, requests, cut_short=bool(header.given_up))
 
 
 def summarize_steps(measured: Sequence[tuple[Assessment, Metrics]], guess: Guess | None = None) -> Summary:
@@ -117,16 +108,24 @@ def summarize_steps(measured: Sequence[tuple[Assessment, Metrics]], guess: Guess
     winner = confirmed(assessments, guess)
     # Without a confirmed rate, show the last step at the lowest one.
     shown = min(reversed(steps), key=lambda step: step.rate) if winner is None else steps[winner]
-    result = {
-        "slo_max_rate": 0.0 if winner is None else shown.rate,
-        "slo_upper_rate": lowest_missed(assessments),
-        "search_output_tokens": sum(step.metrics["total_output_tokens"] or 0 for step in steps),
-    }
+    return _summary(steps, shown, is_met=winner is not None, slo_upper_rate=lowest_missed(assessments))
+
+
+def _summarize_by_percentiles(paths: Sequence[Path]) -> Summary:
+    """Give a search of 0.1 the result that it had: a step was met if its measured percentiles were."""
+    steps = []
+    for path in paths:
+        header, metrics = timings.read_header(path), metrics_of(path)
+        goal = header.objective or Objective(95)
+        tails = {name: metrics[f"p{goal.percentile:g}_{name}_ms"] or 0 for name in goal.limits}
+        is_over = any(tails[name] > limit for name, limit in goal.limits.items())
+        steps.append(SloStep(rate=header.rate or 0, met=not (metrics["failed"] or is_over), metrics=metrics))
+    # The fastest step that met the objective, or else the slowest.
+    shown = max(steps, key=lambda step: (step.met, step.rate if step.met else -step.rate))
+    return _summary(steps, shown, is_met=shown.met)
+
+
+def _summary(steps: list[SloStep], shown: SloStep, *, is_met: bool, **further: float | None) -> Summary:
+    tokens = sum(step.metrics["total_output_tokens"] or 0 for step in steps)
+    result = {"slo_max_rate": shown.rate if is_met else 0.0, **further, "search_output_tokens": tokens}
     return Summary(shown.metrics | result, steps=steps)
-
-
-def combined_digest(digests: Sequence[str]) -> str:
-    """Combine the digests of the prompts of a round's batches. A single digest is kept as it is."""
-    if len(digests) == 1:
-        return digests[0]
-    return hashlib.sha256("".join(digests).encode()).hexdigest()

@@ -27,7 +27,7 @@ from dayzero.records.notes import Note, note
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.timings import NOT_SENT, Header, Request, Writer
 from dayzero.redaction import conceal
-from dayzero.rules.search import most_requests
+from dayzero.rules.search import EarlyStop, most_requests
 from dayzero.study.cases import Case, Prompts, Validity
 
 AroundStep = Callable[[search.Step], AbstractContextManager[object]]
@@ -101,6 +101,7 @@ class _Round:
     vllm: Sequence[str]
     compilations: Callable[[], int]
     batches_sent: int = 0
+    prompts_used: int = 0
 
     def skip(self, reason: Note) -> None:
         """Write a raw file in which every request is marked as not sent."""
@@ -121,21 +122,23 @@ class _Round:
             draft_counters, compiled_before = speculation.read_counters(client.endpoint), self.compilations()
             with recording(path, header, client.endpoint) as writer:
                 if case.client == "vllm":
-                    patience_s = client.idle_timeout + 10 * warmup.last.longest_us / 1e6
+                    longest_us = (warmup.last.rows["end"] - warmup.last.rows["start"]).max(initial=0)
+                    patience_s = client.idle_timeout + 10 * longest_us / 1e6
                     vllm_client.send(self.vllm, batch, writer, header, patience_s, self.mark)
-                elif step:  # a search does not know yet whether this step is its last
-                    client.send(batch, writer, header, step.stop, None if self.batches_sent else self.mark)
+                elif step and header.objective:  # a search does not know yet whether this step is its last
+                    stop = EarlyStop(header.rate or 0, header.objective, step.requests)
+                    client.send(batch, writer, header, stop, None if self.batches_sent else self.mark)
                 else:
                     client.send(batch, writer, header, on_start=self.mark)
                     self.mark()
                 header.counted_drafts = speculation.counted_since(draft_counters, client.endpoint)
                 header.compilations = self.compilations() - compiled_before
         self.batches_sent += 1
+        self.prompts_used += step.requests if step else 0
 
     def _batch(self, file: IO[bytes], step: search.Step | None) -> Batch:
         case, endpoint, workload = self.case, self.warmup.client.endpoint, self.warmup.workload()
-        first, requests = (step.first_prompt, step.requests) if step else (0, None)
-        sessions = sessions_of_round(workload, first, requests)
+        sessions = sessions_of_round(workload, self.prompts_used, step.requests if step else None)
         batch = Batch(file, endpoint, workload, with_floors(sessions, workload.generator))
         if case.max_context and endpoint.context and batch.longest > endpoint.context:
             raise DayzeroError(

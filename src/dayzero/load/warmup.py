@@ -2,7 +2,6 @@
 
 import secrets
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,6 @@ from dayzero.records import definitions, timings
 from dayzero.records.notes import Note, distinct, note, problems_in
 from dayzero.records.rounds import WarmupAnswer
 from dayzero.records.timings import Header, Preparation, SentKind
-from dayzero.rules import gate
 from dayzero.rules.endings import Endings
 from dayzero.study.cases import Case, Prompts, Validity
 from dayzero.study.kinds import LIMIT_FIELDS, SIZING_TOKENS, Kind
@@ -60,11 +58,11 @@ class Warmup:
         self.ids_optional = "ids" not in (prompts, *(shape.prompts for shape in (case, *case.mix.values())))
         self.notes: list[Note] = []
         self.answers: list[WarmupAnswer] = []
-        self.last = Endings()
+        self.last = Endings(Header(), (), {})
         """How the last of its batches ended."""
         self.counts_are_wrong = False
         """Whether every reply of some kind had a wrong count, so that another round would fare no better."""
-        self._counts_transfers, self._files_written = False, 0
+        self._counts_transfers, self._files = False, list[Path]()
 
     def workload(self, kinds: Mapping[str, Kind] | None = None) -> Workload:
         """The case's requests, by default in the form that has been settled on so far."""
@@ -94,8 +92,8 @@ class Warmup:
         notes, kinds, ids_optional = list(self.notes), dict(self.kinds), self.ids_optional
         if self._warm_up():
             return True
-        for ending in self.last.failed:
-            if renamed := self.client.endpoint.with_newer_limit(ending.status, ending.error):
+        for failure in self.last.failed:
+            if renamed := self.client.endpoint.with_newer_limit(failure.status, failure.error):
                 self.client.endpoint, self.notes, self.ids_optional = renamed, notes, ids_optional
                 self.kinds = _as_sent_to(renamed, kinds)
                 return self._warm_up()
@@ -105,8 +103,9 @@ class Warmup:
         if not self._measure_added_tokens():
             return False
         endings = self._send_warmups()
-        with_ids = [ending for ending in endings.counts if self.kinds[ending.kind].form == "ids"]
-        if self.ids_optional and with_ids and all(ending.status in _REFUSAL_STATUSES for ending in with_ids):
+        with_ids = [failure for failure in endings.failed if self.kinds[failure.kind].form == "ids"]
+        are_refused = with_ids and all(failure.status in _REFUSAL_STATUSES for failure in with_ids)
+        if self.ids_optional and are_refused and all(self.kinds[name].form != "ids" for name in endings.good):
             return self._try_text(with_ids[0].error, endings)
         if self._hit_the_cache(endings) and self.author.seed == self._study_seed:
             self._reseed(note("warmup_was_cached"))
@@ -114,24 +113,20 @@ class Warmup:
         if self._hit_the_cache(endings):
             self._counts_transfers = True
             self.notes.append(note("counts_transfers"))
-        self.notes += [*self._failures(endings), *gate.token_counts(endings.good, self.kinds)]
-        self.counts_are_wrong = any(self._all_miscounted(endings, name) for name in self.kinds)
+        self.notes += [*self._failures(endings), *endings.wrong_counts()]
+        self.counts_are_wrong = any(not endings.right[name] for name in endings.good)
         return not problems_in(self.notes)
 
     def _failures(self, endings: Endings) -> list[Note]:
         endpoint, problems = self.client.endpoint, endings.failures("warmup_requests_failed")
-        for name in dict.fromkeys(ending.kind for ending in endings.failed if ending.status in (404, 405)):
+        for name in dict.fromkeys(one.kind for one in endings.failed if one.status in (404, 405)):
             kind = self.kinds[name]
             code = "chat_route_missing" if kind.chat else "completions_route_missing"
             problems.append(note(code, said=urlsplit(endpoint.address(kind.route)).path))
         return problems
 
     def _hit_the_cache(self, endings: Endings) -> bool:
-        return not endings.failed and gate.has_unexpected_hits(endings, self.kinds, self.validity)
-
-    def _all_miscounted(self, endings: Endings, name: str) -> bool:
-        own = [ending for ending in endings.good if ending.kind == name]
-        return bool(own) and all(any(gate.token_counts(Counter([ending]), self.kinds)) for ending in own)
+        return not endings.failed and endings.hits.are_unexpected(self.validity.max_cached)
 
     def _try_text(self, refusal: str, endings: Endings) -> bool:
         """Warm up again with text prompts, after the server refused token ids."""
@@ -163,7 +158,7 @@ class Warmup:
             sizing = _sizing_request(kind)
             session = single_request(self.author, sizing, self.author.per_round - 1)
             endings = self._send(self.workload({name: sizing}), [session], uniform=True)
-            (reply,) = endings.counts
+            (reply,) = timings.read_requests(self._files[-1])
             if reply.input_tokens is None and reply.error:
                 if kind.form == "media" and reply.status in _REFUSAL_STATUSES:
                     self.notes.append(note("template_unmeasured", said=reply.error))
@@ -180,19 +175,19 @@ class Warmup:
     def _send_warmups(self) -> Endings:
         count = warmups_of(self.case)
         if not count:
-            return Endings()
+            return Endings(Header(), (), {})
         workload = self.workload()
         sessions = take(workload.warmups(self.author.per_round - 1 - count), self.case, count=count)
         first_turns = (Session(session.requests[:1], judge=session.judge) for session in sessions)
         return self._send(workload, first_turns, uniform=self.case.traits.uniform)
 
     def _send(self, workload: Workload, sessions: Iterable[Session], *, uniform: bool) -> Endings:
-        self._files_written += 1
-        endpoint, path = self.client.endpoint, self.folder / f"warmup{self._files_written}{timings.SUFFIX}"
+        endpoint, path = self.client.endpoint, self.folder / f"warmup{len(self._files) + 1}{timings.SUFFIX}"
+        self._files.append(path)
         header = Header(concurrency=self.case.concurrency, uniform=uniform)
         with tempfile.TemporaryFile(dir=self.folder) as file:
             batch = Batch(file, endpoint, workload, sessions, is_warmup=True)
-            with recording(path, header, None if self.last.reports_hits else endpoint) as writer:
+            with recording(path, header, endpoint if self.last.hits.reported is None else None) as writer:
                 answers = self.client.send(batch, writer, header)
         if header.given_up == timings.WORKER_DIED:
             self.notes.append(note("client_worker_died"))
@@ -200,5 +195,5 @@ class Warmup:
             WarmupAnswer(answer=endpoint.masked(answer), right=batch.judges[index](answer))
             for index, answer in sorted(answers.items())
         ]
-        self.last = Endings.of(header, timings.read_requests(path))
+        self.last = Endings(header, timings.read_requests(path), workload.kinds)
         return self.last

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayzero.metrics.requests import Floats
-from dayzero.metrics.streams import stream_of, succeeded
+from dayzero.metrics.streams import Stream, stream_of, succeeded
 from dayzero.records.timings import Request
 
 SHORTEST_SILENCE_US = 150_000
@@ -32,11 +32,11 @@ class Chunks:
         self._stride, self._sampled_chunks = 1, 0
         for number, request in enumerate(requests):
             if succeeded(request):
-                first = stream_of(request).first
-                numbers.extend(_row(request, kinds.setdefault(request.kind, len(kinds))))
+                stream = stream_of(request)
+                numbers.extend(_row(request, stream, kinds.setdefault(request.kind, len(kinds))))
                 heard.extend(chain.from_iterable(_heard(request)))
                 if number % self._stride == 0:
-                    self._add_to_sample(chunk_times(request)[first:])
+                    self._add_to_sample(chunk_times(request)[stream.first :])
             elif request.sent_us is not None:  # what the server did for it is unknown
                 heard.extend((request.sent_us, request.end_us))
         rows = np.frombuffer(numbers, [(name, np.float64) for name in _COLUMNS])
@@ -57,8 +57,8 @@ class Chunks:
         return np.concatenate([own[:-1] for own in sample]), np.concatenate([own[1:] for own in sample])
 
 
-def _row(request: Request, kind: int) -> Iterable[float]:
-    stream, prompt = stream_of(request), request.input_tokens or 1
+def _row(request: Request, stream: Stream, kind: int) -> Iterable[float]:
+    prompt = request.input_tokens or 1
     ideal = request.expected.cached_tokens if request.expected else None
     most_cached = ideal if request.cached_tokens is None else request.cached_tokens
     row = {

@@ -40,8 +40,3 @@ def diagnosis_metrics(path: Path) -> Metrics:
             if (unfrozen := known(rows[latency] - frozen_us)).size:
                 metrics[f"p95_unfrozen_{latency}_ms"] = float(np.percentile(unfrozen, 95) / 1e3)
     return metrics
-
-
-def compilation_metrics(paths: list[Path]) -> Metrics:
-    total = sum(timings.read_header(path).compilations for path in paths)
-    return {"compilations": total} if total else {}

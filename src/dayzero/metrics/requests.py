@@ -2,28 +2,35 @@
 
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterable
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dayzero.metrics import streams
-from dayzero.records.timings import Drafts, Request
+from dayzero.records.timings import NOT_SENT, Drafts, Request
 
 Floats = NDArray[np.float64]
 Rows = NDArray[Any]
 """A structured array with the columns below. Times are in microseconds. What a request lacks is NaN."""
 
 _COLUMNS = (
-    *("start", "sent", "end", "late", "schedule_lag", "session", "turn", "completed"),
+    *("start", "sent", "end", "late", "due", "session", "turn", "completed"),
     # Of a request that was completed, with or without text.
     *("input_tokens", "output_tokens", "cached_tokens", "ideal_cached_tokens"),
     # Of a reply with text.
     *("ttft", "first_chunk", "first_answer", "tpot", "e2el", "first_lag", "mean_lag"),
 )
 _ROW = np.dtype([(name, np.float64) for name in _COLUMNS])
+
+
+class Failure(NamedTuple):
+    kind: str
+    status: int
+    error: str
 
 
 class Counts:
@@ -61,6 +68,7 @@ class Requests:
         self._numbers = array("d")
         self.gaps, self.chunk_lags = Counts(), Counts()
         self.drafts: Drafts | None = None
+        self.failed: Counter[Failure] = Counter()
         for request in requests:
             self.add(request)
 
@@ -72,13 +80,14 @@ class Requests:
         return np.frombuffer(self._numbers, _ROW)
 
     def add(self, request: Request) -> None:
-        is_scheduled = request.due_us is not None and request.sent_us is not None
+        if request.error not in ("", NOT_SENT):
+            self.failed[Failure(request.kind, request.status, request.error)] += 1
         row: dict[str, float | None] = {
             "start": request.start_us,
             "sent": request.sent_us,
             "end": request.end_us,
             "late": request.late_us,
-            "schedule_lag": request.late_us if is_scheduled else None,
+            "due": request.due_us,
             "session": request.session,
             "turn": request.turn,
             "completed": streams.succeeded(request) or streams.is_without_text(request),
@@ -88,7 +97,7 @@ class Requests:
             self.drafts = _added(self.drafts, request.drafts)
         if streams.succeeded(request):
             row |= self._latencies(request)
-        self._numbers.extend(math.nan if (value := row.get(name)) is None else value for name in _COLUMNS)
+        self._numbers.fromlist([math.nan if value is None else value for value in map(row.get, _COLUMNS)])
 
     def _latencies(self, request: Request) -> dict[str, float | None]:
         stream, gaps, lags = streams.stream_of(request), request.gaps_us, request.lags_us

@@ -135,7 +135,7 @@ def _replay(rows: Rows) -> Metrics:
         metrics["ideal_cached_ratio"] = _total(ideal) / input_tokens
     if (shortfalls := known((ideal - rows["cached_tokens"])[ideal > 0])).size:
         metrics["max_cached_shortfall"] = int(shortfalls.max(initial=0))
-    if (lags := known(rows["schedule_lag"])).size:
+    if (lags := rows["late"][~np.isnan(rows["due"] + rows["sent"])]).size:
         metrics["p99_schedule_lag_ms"] = _percentiles(lags, [99])[0] / 1e3
     return metrics
 

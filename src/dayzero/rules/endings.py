@@ -1,127 +1,82 @@
-"""How the requests of a batch ended, with those that ended alike counted together."""
+"""How the requests of a batch ended: their failures, their token counts, their hits and their streams."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from dayzero.metrics.requests import Requests
 from dayzero.records.notes import Note, note
-from dayzero.records.timings import NOT_SENT, Expected, Header, Request
+from dayzero.records.timings import Expected, Header, Request
 from dayzero.rules.doubts import Signs
-from dayzero.rules.hits import HitTotals
+from dayzero.rules.hits import Hits
+from dayzero.study.kinds import Kind
 
 _MAX_CAUSES_SHOWN = 3
 
 
-class Ending(NamedTuple):
-    kind: str
-    error: str
-    status: int
-    finish: str
-    resent: bool
-    input_tokens: int | None
-    output_tokens: int | None
-    cached_tokens: int | None
-    expected: Expected | None = None
-    as_expected: bool = False
-    """Where lengths vary, this replaces token counts that were right, to keep distinct endings few."""
-
-    @classmethod
-    def of(cls, request: Request, *, uniform: bool) -> "Ending":
-        outcome = request.kind, request.error, request.status, request.finish, request.resent
-        if not uniform and (request.error or _needs_no_further_check(request)):
-            return cls(*outcome, None, None, None, as_expected=not request.error)
-        tokens = request.input_tokens, request.output_tokens, request.cached_tokens
-        return cls(*outcome, *tokens, request.expected)
-
-    @property
-    def failed(self) -> bool:
-        return self.error not in ("", NOT_SENT)
-
-
-@dataclass
 class Endings:
-    header: Header = field(default_factory=Header)
-    counts: Counter[Ending] = field(default_factory=Counter)
-    late_us: int = 0
-    busy_us: int = 0
-    longest_us: int = 0
-    last_sent_us: int = 0
-    """This and `last_due_us` count only first turns, because later turns are not in the schedule."""
-    last_due_us: int | None = None
-    sessions: int = 0
-    reports_hits: bool = False
-    hits: HitTotals = field(default_factory=HitTotals)
-    signs: Signs = field(default_factory=Signs)
-    requests: Requests = field(default_factory=lambda: Requests(chunks=False))
-    """Collected only for an open loop."""
+    """Reads the requests once, and keeps only what the gate and the warm-up ask about."""
 
-    @classmethod
-    def of(cls, header: Header, requests: Iterable[Request]) -> "Endings":
-        endings = cls(header, signs=Signs(header.preparation.definitions if header.preparation else 1))
+    def __init__(self, header: Header, requests: Iterable[Request], kinds: Mapping[str, Kind]) -> None:
+        self.header, self._kinds = header, kinds
+        self.good, self._with_usage, self.right = Counter[str](), Counter[str](), Counter[str]()
+        """By kind: the requests without an error, those of them with token counts, and with right ones."""
+        self._miscounts: dict[tuple[str, str], Counter[tuple[str, int, int]]] = defaultdict(Counter)
+        """By kind, and input or output: the note's code, the tokens counted, and those expected."""
+        self.hits = Hits(header, kinds)
+        self.signs = Signs(header.preparation.definitions if header.preparation else 1)
+        self.resent = 0
+        columns = Requests(chunks=False)
         for request in requests:
-            endings.counts[Ending.of(request, uniform=endings.header.uniform)] += 1
-            endings.reports_hits |= request.cached_tokens is not None
-            endings.hits.add(request)
-            endings.signs.add(request)
-            if endings.header.rate:
-                endings.requests.add(request)
-            endings.late_us += request.late_us
-            endings.busy_us += request.end_us - request.start_us
-            endings.longest_us = max(endings.longest_us, request.end_us - request.start_us)
-            if request.turn == 1:
-                endings.sessions += 1
-                endings.last_sent_us = max(endings.last_sent_us, request.sent_us or 0)
-                if request.due_us is not None:
-                    endings.last_due_us = max(endings.last_due_us or 0, request.due_us)
-        return endings
+            columns.add(request)
+            self.signs.add(request)
+            self.resent += request.resent
+            self.hits.add(request, has_right_counts=not request.error and self._check_counts(request))
+        self.rows, self.failed = columns.rows(), columns.failed
 
-    @property
-    def good(self) -> Counter[Ending]:
-        return among(self.counts, lambda ending: not ending.error)
+    def _check_counts(self, request: Request) -> bool:
+        kind, prompt, output = self._kinds[request.kind], request.input_tokens, request.output_tokens
+        self.good[kind.name] += 1
+        if prompt is None or output is None:
+            return False
+        self._with_usage[kind.name] += 1
+        expected = request.expected or _expected_of(kind)
+        limit = expected.output_tokens
+        is_input_right = expected.input_tokens in (None, prompt)
+        is_output_right = 1 <= output <= (limit or math.inf) if expected.ends_by_itself else output == limit
+        if not is_input_right:
+            code = "wrong_text_length" if kind.form == "text" else "wrong_input_length"
+            self._miscounts[kind.name, "input"][code, prompt, expected.input_tokens or 0] += 1
+        if not is_output_right:
+            code = "replies_too_long"
+            if output < (limit or 0):
+                code = "replies_cut_by_context" if request.finish == "length" else "replies_ended_early"
+            self._miscounts[kind.name, "output"][code, output, limit or 0] += 1
+        self.right[kind.name] += is_input_right and is_output_right
+        return is_input_right and is_output_right
 
-    @property
-    def failed(self) -> Counter[Ending]:
-        return among(self.counts, lambda ending: ending.failed)
+    def wrong_counts(self) -> Iterator[Note]:
+        """Yield a problem for each way in which the server's token counts are missing or wrong."""
+        if missing := self.good.total() - self._with_usage.total():
+            yield note("no_usage", missing=missing, total=self.good.total())
+        for kind in self._kinds:
+            for wrong in filter(None, (self._miscounts[kind, "input"], self._miscounts[kind, "output"])):
+                codes, counted, expected = zip(*wrong, strict=True)
+                ranges = {"counted": [min(counted), max(counted)], "expected": [min(expected), max(expected)]}
+                yield note(codes[0], **ranges, wrong=wrong.total(), total=self._with_usage[kind], kind=kind)
 
     def failures(self, code: str) -> list[Note]:
         """Make a note with this code for each of the commonest causes, and one for all the others."""
-        causes: Counter[str] = Counter()
-        for ending, times in self.failed.items():
-            causes[ending.error] += times
+        causes = Counter(failure.error for failure in self.failed.elements())
         shown = causes.most_common(_MAX_CAUSES_SHOWN)
-        notes = [note(code, failed=times, total=self.counts.total(), said=cause) for cause, times in shown]
+        notes = [note(code, failed=times, total=len(self.rows), said=cause) for cause, times in shown]
         if rest := causes.total() - sum(times for _, times in shown):
             notes.append(replace(note("other_failures", failed=rest), severity=notes[0].severity))
         return notes
 
 
-def has_right_input(input_tokens: int | None, expected: Expected) -> bool:
-    return expected.input_tokens in (None, input_tokens)
-
-
-def has_right_output(output_tokens: int | None, expected: Expected) -> bool:
-    if not expected.ends_by_itself:
-        return output_tokens == expected.output_tokens
-    return 1 <= (output_tokens or 0) <= (expected.output_tokens or math.inf)
-
-
-def _needs_no_further_check(request: Request) -> bool:
-    """Whether its token counts are right, and its cache hits are checked only as part of a total.
-
-    The hits of requests with media are checked one by one.
-    """
-    expected = request.expected
-    return (
-        expected is not None
-        and expected.cached_tokens is not None
-        and request.input_tokens is not None
-        and has_right_input(request.input_tokens, expected)
-        and has_right_output(request.output_tokens, expected)
-    )
-
-
-def among(counts: Counter[Ending], test: Callable[[Ending], bool]) -> Counter[Ending]:
-    return Counter({ending: times for ending, times in counts.items() if test(ending)})
+def _expected_of(kind: Kind) -> Expected:
+    """Derive the counts for a request that stores none: one of an older round, or of `vllm bench serve`."""
+    is_media = kind.form == "media"
+    return Expected(None if is_media else kind.input_tokens, kind.output_tokens, ends_by_itself=is_media)

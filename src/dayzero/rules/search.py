@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from dayzero.metrics.requests import Requests
 from dayzero.records.timings import STOPPED_EARLY, Guess, Objective, Request
 from dayzero.rules.steps import (
     BURST_REQUESTS,
     MAX_SWING,
     MIN_LATENCIES,
     Assessment,
-    Evidence,
+    assess_step,
     fewest_requests,
     is_overloaded,
     lowest_missed,
@@ -337,21 +338,20 @@ class EarlyStop:
     """The stop rule of a step: it ends one that is missed, whatever its remaining requests would do."""
 
     def __init__(self, rate: float, goal: Objective, planned: int) -> None:
-        self._evidence = Evidence(rate, goal)
-        self._planned = planned
+        self._rate, self._goal, self._planned = rate, goal, planned
+        self._ended = Requests(chunks=False)
         self._next_assessment_at = 5.0
 
     def __call__(self, request: Request) -> str:
-        evidence = self._evidence
-        evidence.add(request)
-        if evidence.failed:
+        self._ended.add(request)
+        if self._ended.failed:
             return STOPPED_EARLY
-        if len(evidence.requests) < self._next_assessment_at:
+        if len(self._ended) < self._next_assessment_at:
             return ""
         # Assess less and less often, because each assessment reads all requests so far.
-        self._next_assessment_at = 1.25 * len(evidence.requests)
-        assessment = evidence.assess()
-        too_slow = assessment.over_limit > (1 - evidence.goal.percentile / 100) * self._planned
+        self._next_assessment_at = 1.25 * len(self._ended)
+        assessment = assess_step(self._rate, self._goal, self._ended)
+        too_slow = assessment.over_limit > (1 - self._goal.percentile / 100) * self._planned
         # Part of a step may arrive faster than the whole, so its queue must grow by more.
-        overloaded = is_overloaded(assessment.trend, evidence.rate, BURST_REQUESTS + math.sqrt(self._planned))
+        overloaded = is_overloaded(assessment.trend, self._rate, BURST_REQUESTS + math.sqrt(self._planned))
         return STOPPED_EARLY if assessment.missed and (too_slow or overloaded) else ""

@@ -1,7 +1,7 @@
 """Judges one step of an SLO search: met, missed or unresolved. docs/capacity.md explains the rules."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from dayzero.metrics.queueing import Trend, by_arrival, trend_of
 from dayzero.metrics.requests import Requests
 from dayzero.records.catalogue import metric
 from dayzero.records.notes import Note, note
-from dayzero.records.timings import NOT_SENT, Guess, Objective, Request
+from dayzero.records.timings import Guess, Objective
 from dayzero.study.cases import LIMITS
 from dayzero.study.fields import Strict
 
@@ -91,52 +91,38 @@ class Assessment:
         return not self.missed and not self.unresolved
 
 
-class Evidence:
-    """Collects the requests of a step, from its file or as they end."""
-
-    def __init__(self, rate: float, goal: Objective, requests: Iterable[Request] = ()) -> None:
-        self.rate, self.goal = rate, goal
-        self.requests = Requests(chunks=False)
-        self.failed = 0
-        for request in requests:
-            self.add(request)
-
-    def add(self, request: Request) -> None:
-        self.requests.add(request)
-        if request.error not in ("", NOT_SENT):
-            self.failed += 1
-
-    def assess(self, *, cut_short: bool = False) -> Assessment:
-        rows, percentile = self.requests.rows(), self.goal.percentile
-        trend, replies = trend_of(rows), by_arrival(rows)
-        missed = [note("step_failures", failed=self.failed)] if self.failed else []
-        unresolved = [note("step_stopped_early")] if cut_short or not trend.requests else []
-        over_limit = 0
-        for latency, limit_ms in self.goal.limits.items():
-            breaches = replies[latency] / 1e3 > limit_ms
-            over = int(breaches.sum())
-            over_limit = max(over_limit, over)
-            limit = {"latency": metric(f"{latency}_ms").label, "limit_ms": limit_ms, "percentile": percentile}
-            if _refuted(breaches, percentile):
-                missed.append(note("step_over_limit", over=over, total=len(breaches), **limit))
-            elif not shows_percentile(over, len(breaches), percentile):
-                unresolved.append(note("step_percentile_open", over=over, total=len(breaches), **limit))
-        if is_overloaded(trend, self.rate, BURST_REQUESTS):
-            missed.append(note("step_overloaded", growth_s=trend.growth_s, span_s=trend.span_s))
-        elif trend.span_s < MIN_LATENCIES * trend.latency_s:
-            unresolved.append(note("step_too_short", latencies=MIN_LATENCIES))
-        elif trend.swing_s > MAX_SWING * trend.span_s:
-            unresolved.append(note("step_unsteady", swing_s=trend.swing_s))
-        looks_stable = (
-            over_limit <= (1 - percentile / 100) * trend.requests
-            and trend.span_s >= _PROMISING_LATENCIES * trend.latency_s
-            and trend.swing_s <= _PROMISING_SWING * trend.span_s
-        )
-        promising = looks_stable and not missed and not cut_short
-        alone = replies[1:][replies["start"][1:] > np.maximum.accumulate(replies["end"])[:-1]]
-        slow_alone = int((alone["ttft"] / 1e3 > self.goal.limits.get("ttft", math.inf)).sum())
-        unresolved = [] if missed else unresolved
-        return Assessment(self.rate, trend, over_limit, missed, unresolved, promising, len(alone), slow_alone)
+def assess_step(rate: float, goal: Objective, requests: Requests, *, cut_short: bool = False) -> Assessment:
+    """Judge the requests of a step, or those that have ended so far."""
+    rows, failed, percentile = requests.rows(), requests.failed.total(), goal.percentile
+    trend, replies = trend_of(rows), by_arrival(rows)
+    missed = [note("step_failures", failed=failed)] if failed else []
+    unresolved = [note("step_stopped_early")] if cut_short or not trend.requests else []
+    over_limit = 0
+    for latency, limit_ms in goal.limits.items():
+        breaches = replies[latency] / 1e3 > limit_ms
+        over = int(breaches.sum())
+        over_limit = max(over_limit, over)
+        limit = {"latency": metric(f"{latency}_ms").label, "limit_ms": limit_ms, "percentile": percentile}
+        if _refuted(breaches, percentile):
+            missed.append(note("step_over_limit", over=over, total=len(breaches), **limit))
+        elif not shows_percentile(over, len(breaches), percentile):
+            unresolved.append(note("step_percentile_open", over=over, total=len(breaches), **limit))
+    if is_overloaded(trend, rate, BURST_REQUESTS):
+        missed.append(note("step_overloaded", growth_s=trend.growth_s, span_s=trend.span_s))
+    elif trend.span_s < MIN_LATENCIES * trend.latency_s:
+        unresolved.append(note("step_too_short", latencies=MIN_LATENCIES))
+    elif trend.swing_s > MAX_SWING * trend.span_s:
+        unresolved.append(note("step_unsteady", swing_s=trend.swing_s))
+    looks_stable = (
+        over_limit <= (1 - percentile / 100) * trend.requests
+        and trend.span_s >= _PROMISING_LATENCIES * trend.latency_s
+        and trend.swing_s <= _PROMISING_SWING * trend.span_s
+    )
+    promising = looks_stable and not missed and not cut_short
+    alone = replies[1:][replies["start"][1:] > np.maximum.accumulate(replies["end"])[:-1]]
+    slow_alone = int((alone["ttft"] / 1e3 > goal.limits.get("ttft", math.inf)).sum())
+    unresolved = [] if missed else unresolved
+    return Assessment(rate, trend, over_limit, missed, unresolved, promising, len(alone), slow_alone)
 
 
 def _refuted(breaches: NDArray[np.bool_], percentile: float) -> bool:
