@@ -85,6 +85,14 @@ def exit_on_sigterm(repeat_s: float = _REPEAT_EXIT_S) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def wait_until(is_reached: Callable[[], object], seconds: float) -> bool:
+    """Ask `is_reached` until it says yes. Return False if it has not after that many seconds."""
+    deadline = time.monotonic() + seconds
+    while not (reached := is_reached()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return bool(reached)
+
+
 def end_all(find: Callable[[], list[psutil.Process]], grace: float) -> None:
     """Stop the processes that `find` returns: with SIGTERM, and with SIGKILL after `grace` seconds.
 

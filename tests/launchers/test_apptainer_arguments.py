@@ -89,7 +89,7 @@ def test_a_users_own_image_file_is_locked_by_its_hash(planned, tmp_path):
     def prepare():
         served = study.deployments["a"]
         prepared = prepare_engine(study, served, print)
-        InApptainer.verify_images(prepared, served, print)
+        InApptainer.fetch_images(prepared, served, print)
         return prepared
 
     with pytest.raises(DayzeroError, match="is no file"):

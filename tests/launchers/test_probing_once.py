@@ -9,7 +9,7 @@ import yaml
 from dayzero.probes import run
 from dayzero.probes.setting import Verdict
 from dayzero.processes import Identity
-from dayzero.serving.protocol import Claim
+from dayzero.serving.lease import Claim
 from dayzero.serving.supervisor import Supervisor
 from dayzero.study.reader import read_study
 

@@ -1,7 +1,7 @@
 import pytest
 
-from dayzero.pipeline.time_left import Planned, seconds_left
-from dayzero.rules.durations import START, Took, usual_seconds
+from dayzero.rules.durations import START, Took, seconds_left, usual_seconds
+from dayzero.rules.turns import Planned
 from dayzero.wording import rough_duration
 
 
@@ -9,7 +9,7 @@ def test_each_task_takes_the_time_of_its_closest_match_and_each_start_is_added()
     timings = [Took("a", "short", 10), Took("a", "long", 100), Took("b", "short", 40)]
     timings += [Took("a", START, 600), Took("a", START, 0), Took("b", START, 200)]
     tasks = [("b", "short"), ("b", "long"), ("c", "short"), ("c", "new")]
-    remaining = [Planned("", deployment, case, True) for deployment, case in tasks]
+    remaining = [Planned(deployment, case, 1) for deployment, case in tasks]
     assert seconds_left(remaining, timings) == 40 + 100 + 400 + 25 + 40
     assert seconds_left(remaining, []) is None
 

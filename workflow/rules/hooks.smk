@@ -9,7 +9,7 @@ from contextlib import chdir, suppress
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from dayzero.pipeline.launching import STALE_STATUS
-from dayzero.serving.protocol import ALLOCATION
+from dayzero.serving.lease import ALLOCATION
 
 
 def is_worth_showing(record):

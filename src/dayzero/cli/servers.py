@@ -9,8 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from dayzero.errors import DayzeroError, suggest
 from dayzero.pipeline.run import lock_folder
 from dayzero.processes import Identity
-from dayzero.serving.lease import lease, shut_down
-from dayzero.serving.protocol import Claim
+from dayzero.serving.lease import Claim, lease, shut_down
 from dayzero.study.fields import Seconds
 from dayzero.study.reader import read_study
 
@@ -35,7 +34,7 @@ def up(
     owner = Identity.own()
     claim = Claim(study=parsed, deployment=deployment, run=f"up-{owner.pid}", owner=owner, hold=hold)
     with lease(claim, lambda text: typer.echo(f"[{deployment}] {text}", err=True)) as server:
-        endpoint = server.grant.endpoint
+        endpoint = server.endpoint
     typer.echo(f"{deployment} serves {endpoint.model} at {endpoint.url}")
     typer.echo(f"It stops with `dayzero down`, or when no run has used it for {hold:g} s.")
 

@@ -13,9 +13,8 @@ from dayzero.judging.fidelity import StoredFidelity
 from dayzero.pipeline.estimate import estimate, work_ahead
 from dayzero.pipeline.progress_lines import GOAL_WORDS, against_goal, capacity_text, tally
 from dayzero.pipeline.run import runs_under_way
-from dayzero.pipeline.running_servers import ask_running_servers
 from dayzero.pipeline.screening import summary
-from dayzero.pipeline.tasks import Task, Work, work_of
+from dayzero.pipeline.tasks import Task, Work, ask_running_servers, work_of
 from dayzero.pipeline.why_again import why_again
 from dayzero.records.checks import CheckResult
 from dayzero.report.export.folder import ReportFolder

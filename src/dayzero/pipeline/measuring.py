@@ -13,7 +13,6 @@ from dayzero.judging.fidelity import StoredFidelity
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.progress_lines import round_lines, shown_step
 from dayzero.pipeline.run_context import Job
-from dayzero.pipeline.time_left import Planned, append_timing, place_in_run, time_left_suffix
 from dayzero.provenance.traffic_files import case_for_round
 from dayzero.records.checks import CheckResult, ChecksRecord
 from dayzero.records.manifest import PlannedCase
@@ -22,12 +21,14 @@ from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import R, Slot
 from dayzero.records.timings import Guess
 from dayzero.rules.check_gates import unmet
-from dayzero.rules.durations import START, Took
-from dayzero.serving.lease import Lease, ask, lease
-from dayzero.serving.protocol import Abandoned, Claim, Request
+from dayzero.rules.durations import START
+from dayzero.rules.turns import Planned
+from dayzero.serving.lease import Abandoned, Claim, Lease, ask, lease
 from dayzero.study import fidelity
 from dayzero.study.cases import Case
 from dayzero.study.traffic import FILE_KEYS
+
+_Work = Callable[[Lease, int], R]
 
 
 def start_turn(job: Job, turn: str) -> None:
@@ -41,8 +42,8 @@ def start_turn(job: Job, turn: str) -> None:
                 continue
         asked_at = time.time()
         with suppress(Abandoned):
-            ask(Request(verb="start", claim=claim), job.say)
-            append_timing(job.context.markers, Took(task.deployment, START, time.time() - asked_at))
+            ask("start", claim, job.say)
+            job.took(START, time.time() - asked_at)
             return
     job.say(f"not started for turn {turn}, which has nothing left to measure")
 
@@ -53,7 +54,7 @@ def close_turn(job: Job, turn: str) -> None:
     if own and own[-1] != plan[-1]:
         task = plan[plan.index(own[-1]) + 1]
         following = job.claim(task.deployment, turn=task.turn if task.round else None)
-    ask(Request(verb="close", claim=job.claim(), following=following), job.say)
+    ask("close", job.claim(following=following), job.say)
 
 
 def _tasks_of_turn(job: Job, turn: str) -> list[Planned]:
@@ -75,14 +76,15 @@ def run_round(job: Job, case_name: str, number: str) -> None:
     if _restore_if_planned(job, slot):
         return
     claim = _round_claim(job, slots, plan, int(number))
-    label = f"{place_in_run(job.context.plan, str(slot.path))}: {case_name}, repeat {number}"
+    task, rounds = job.task(case_name, int(number)), [task for task in job.context.plan if task.round]
+    place = f"round {rounds.index(task) + 1} of {len(rounds)}" if task else "round"
     guess = None
     if plan.settings.slo:
         from dayzero.prediction.first_guess import first_guess  # no other round waits for the step model
 
         goal = job.study.goal if _case(job, case_name) is job.deployment.capacity else None
         guess = first_guess(job.slots(job.deployment.matrix), plan, goal)
-    _measure(job, claim, plan, slot, label, guess)
+    _measure(job, claim, plan, slot, f"{place}: {case_name}, repeat {number}", guess)
 
 
 def _round_claim(job: Job, slots: Slots, plan: PlannedCase, number: int) -> Claim:
@@ -94,11 +96,11 @@ def _round_claim(job: Job, slots: Slots, plan: PlannedCase, number: int) -> Clai
             # The server miscounted every request of that warm-up, and would do so again.
             if record.run == run and record.counts_are_wrong:
                 raise DayzeroError(f"not measured, because in round{earlier} {record.problems[0].text}")
-    task = _task_of(job, rounds.pop(number))
+    task = job.task(plan.name, number)
     claim = job.claim(case=plan.name, round=number, turn=task.turn if task else None)
     if plan.starts > 1:
         # Only a server that `dayzero up` holds can have served an earlier run.
-        others = (other.accepted() for other in rounds.values())
+        others = (other.accepted() for other in rounds.values() if other is not rounds[number])
         claim.avoid = [other.start for other in others if other and other.run != run]
     if job.deployment.swept:
         # A finalist may have been chosen because that start was lucky, so it is measured on others.
@@ -121,34 +123,36 @@ def _measure(
     from dayzero.load.measure import measure
 
     deployment, case, say = job.deployment, _case(job, plan.name), job.say
+    task = job.task(plan.name, claim.round)
 
     def work(server: Lease, attempt: int) -> RoundRecord:
-        _announce(job, slot, f"{label}, attempt {attempt}")
-        logs = job.results.start_dir(deployment.name, server.grant.start)
+        job.announce(f"{label}, attempt {attempt}", task)
+        logs = job.results.start_dir(deployment.name, server.start)
         record = measure(
-            replace(server.grant.endpoint, secrets=tuple(job.secrets)),
+            replace(server.endpoint, secrets=tuple(job.secrets)),
             case_for_round(job.study, case, slot.pins),
             round=claim.round,
             folder=slot.folder(attempt),
             seed=deployment.seed,
-            repeat=attempt - 1 if deployment.url else server.grant.repeat,
+            repeat=attempt - 1 if deployment.url else server.repeat,
             prompts=deployment.prompts,
             validity=deployment.validity,
             idle_timeout=deployment.timeouts.idle,
             mark=server.mark,
-            vllm=(server.grant.vllm,),
+            vllm=(server.vllm,),
             guess=guess,
             compilations=Compilations(ENGINES[deployment.engine].start_log, logs).count,
             around_step=partial(shown_step, say),
         )
-        after = server.release(suspect=not record.valid or bool(record.metrics.get("failed")), record=record)
-        measured = {"metrics": record.metrics | after.metrics, "notes": record.notes + after.notes}
-        return _invalidate_if_died(record.model_copy(update=measured), after.died)
+        suspect = not record.valid or bool(record.metrics.get("failed"))
+        died, metrics, notes = server.release(suspect=suspect, record=record)
+        measured = {"metrics": record.metrics | metrics, "notes": record.notes + notes}
+        return _invalidate_if_died(record.model_copy(update=measured), died)
 
-    record = _run_attempt(job, claim, slot, work)
+    record = _run_attempt(job, claim, task, slot, work)
     if record.metrics.get("compilations") and not record.server_died and case.kind != "soak":
         say("the server compiled during the round; measuring it once more")
-        record = _run_attempt(job, claim, slot, work)
+        record = _run_attempt(job, claim, task, slot, work)
     if not record.valid:
         problems = "\n".join(f"- {problem.text}" for problem in record.problems)
         which = f"round {claim.round}" if claim.round else "screening"
@@ -158,28 +162,28 @@ def _measure(
 
 
 def run_checks(job: Job, group: str) -> None:
-    slot, say = job.slots([]).checks(group), job.say
+    slot, task, say = job.slots([]).checks(group), job.task(group), job.say
     if _restore_if_planned(job, slot):
         return
     from dayzero.checks.run import run_group
 
     def work(server: Lease, attempt: int, *, died_before: bool = False) -> ChecksRecord:
-        _announce(job, slot, f"running the {group} checks")
+        job.announce(f"running the {group} checks", task)
         began, folder = time.time(), slot.folder(attempt)
-        results = run_group(server.grant.endpoint, job.study, job.deployment, group, folder, say)
+        results = run_group(server.endpoint, job.study, job.deployment, group, folder, say)
         record = ChecksRecord(valid=True, results=results, started_at=began, ended_at=time.time())
         suspect = any(result.status == "error" or result.fault == "serving" for result in results)
-        died = server.release(suspect=suspect).died
+        died, _, _ = server.release(suspect=suspect)
         # One death may be an accident, so the checks are repeated. A second one is reported as a finding.
         if died and died_before:
             return record.model_copy(update={"server_died": True, "notes": [note("died_again", said=died)]})
         return _invalidate_if_died(record, died)
 
     claim = job.claim(case=f"the {group} checks")
-    record = _run_attempt(job, claim, slot, work)
+    record = _run_attempt(job, claim, task, slot, work)
     if record.server_died:
         say(f"the server died during the {group} checks; trying them once more")
-        record = _run_attempt(job, claim, slot, partial(work, died_before=True))
+        record = _run_attempt(job, claim, task, slot, partial(work, died_before=True))
     if not record.valid:
         raise DayzeroError("\n".join(problem.text for problem in record.problems))
     if group == fidelity.GROUP:
@@ -219,10 +223,6 @@ def _open(job: Job) -> StoredFidelity:
     return StoredFidelity(job.results, [job.slots([], name).plan for name in names], restorable=True)
 
 
-def _announce(job: Job, slot: Slot[R], text: str) -> None:
-    job.say(text + time_left_suffix(job.context.markers, job.context.plan, str(slot.path)))
-
-
 def _restore_if_planned(job: Job, slot: Slot[R]) -> bool:
     if attempt := job.context.restore.get(str(slot.path)):
         slot.accept(attempt)
@@ -230,7 +230,7 @@ def _restore_if_planned(job: Job, slot: Slot[R]) -> bool:
     return bool(attempt)
 
 
-def _run_attempt(job: Job, claim: Claim, slot: Slot[R], work: Callable[[Lease, int], R]) -> R:
+def _run_attempt(job: Job, claim: Claim, task: Planned | None, slot: Slot[R], work: _Work[R]) -> R:
     """Lease a server, run `work` on it, and store the attempt.
 
     Whatever goes wrong once the server is up, the attempt stays on record with the cause.
@@ -241,24 +241,19 @@ def _run_attempt(job: Job, claim: Claim, slot: Slot[R], work: Callable[[Lease, i
             # So far the job has only imported modules, so its CPU time is about the time that this took.
             began = time.time() - time.process_time()
             file_pins = {name: pin for name, pin in slot.pins.items() if name in FILE_KEYS}
-            slot = replace(slot, pins=server.grant.pins | file_pins)
-            opened = slot.begin(claim.run, server.grant.start)
+            slot = replace(slot, pins=server.pins | file_pins)
+            opened = slot.begin(claim.run, server.start)
             try:
                 result = work(server, opened.attempt)
             except (DayzeroError, OSError) as error:
                 result = slot.kind(notes=[note("broke_off", said=str(error))])
-        if task := _task_of(job, slot):
-            append_timing(job.context.markers, Took(task.deployment, task.subject, time.time() - began))
+        if task:
+            job.took(task.subject, time.time() - began)
     except Abandoned as abandoned:
         opened = slot.begin(claim.run)
         result = slot.kind(notes=[note("broke_off", said=str(abandoned))])
     masked = [entry.masked(job.secrets) for entry in result.notes]
     return slot.end(opened, result.model_copy(update={"notes": masked}))
-
-
-def _task_of(job: Job, slot: Slot[R]) -> Planned | None:
-    output = str(slot.path)
-    return next((task for task in job.context.plan if task.output == output), None)
 
 
 def _invalidate_if_died(record: R, died: str | None) -> R:

@@ -4,9 +4,8 @@ from dayzero.errors import DayzeroError
 from dayzero.pipeline.progress_lines import tally
 from dayzero.pipeline.run_context import Job
 from dayzero.provenance.lock import environment_of, images_of
-from dayzero.records.starts import StartRecord
+from dayzero.records.starts import StartRecord, say_warnings
 from dayzero.serving import lease
-from dayzero.serving.protocol import Request
 from dayzero.study.deployments import Deployment
 
 
@@ -20,7 +19,8 @@ def has_work(deployment: Deployment, step: str) -> bool:
 
 
 def _perform(job: Job, step: str) -> None:
-    from dayzero.serving.preparation import prepare_engine, prepare_weights
+    from dayzero.provenance.prepare import prepare_engine
+    from dayzero.serving.preparation import prepare_weights, with_images
 
     study, deployment, say = job.study, job.deployment, job.say
     if step == "weights":
@@ -29,7 +29,8 @@ def _perform(job: Job, step: str) -> None:
         prepare_weights(study, deployment, say)
     elif step == "image":
         say("pinning and pulling the image")
-        prepare_engine(study, deployment.model_copy(update={"environment": None}), say)
+        locked = prepare_engine(study, deployment.model_copy(update={"environment": None}), say)
+        with_images(locked, deployment, say)
     else:
         from dayzero.probes.run import check_waivers
 
@@ -57,16 +58,14 @@ def probe(job: Job) -> None:
     record = StartRecord.begin(job.context.run, job.results.server_key(job.deployment))
     if not job.deployment.url:
         try:
-            record = lease.ask(Request(verb="probe", claim=job.claim()), job.say).probed or record
+            record = lease.ask("probe", job.claim(), job.say)
         except (DayzeroError, OSError) as error:
             record = record.model_copy(update={"error": str(error)})
     record.masked(job.secrets).write(job.results.probes_file(job.label))
     if record.error:
         _store_failure(job, record)
         raise DayzeroError(record.error)
-    for result in record.probes:
-        if result.status == "warn" or result.waived:
-            job.say(f"probe {result.name}: {'waived' if result.waived else 'warning'}: {result.summary}")
+    say_warnings(record.probes, job.say)
     for caveat in record.caveats:
         job.say(caveat.text)
     if record.probes:

@@ -8,7 +8,6 @@ import fnmatch
 import os
 import shutil
 import signal
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,17 +23,15 @@ from dayzero.pipeline.earlier import move_renamed
 from dayzero.pipeline.manifest import store_manifest
 from dayzero.pipeline.report_files import ReportFiles
 from dayzero.pipeline.run_context import RunContext, thread_variables
-from dayzero.pipeline.running_servers import ask_running_servers
 from dayzero.pipeline.source import StudySource
-from dayzero.pipeline.tasks import Task, awaited_scorings, restore_screening, work_of
+from dayzero.pipeline.tasks import Task, ask_running_servers, awaited_scorings, restore_screening, work_of
 from dayzero.pipeline.why_again import why_again
-from dayzero.processes import Identity
+from dayzero.processes import Identity, wait_until
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import Manifest
 from dayzero.serving import lease, nodes
+from dayzero.serving.lease import ALLOCATION, private_file
 from dayzero.serving.observing import observe, present
-from dayzero.serving.protocol import ALLOCATION, private_file
-from dayzero.serving.sharing import first_sharers
 
 STATE = Path(".dayzero")
 ALLOCATIONS_LOCK = STATE / "allocations.lock"
@@ -244,7 +241,6 @@ class Run:
         served = self._served_among(pending)
         self._to_measure |= {task.output for task in served}
         restorable = self._keep_earlier_results()
-        sharers = first_sharers(self.study)
         context = RunContext(
             run=self.id,
             owner=Identity.own(),
@@ -255,7 +251,7 @@ class Run:
             restore={} if self._redo else restorable,
             observed=self._observed,
             to_screen=self.to_screen,
-            plan=[task.as_planned(sharers[task.deployment]) for task in served],
+            plan=served,
             markers=self.markers,
         )
         write_atomic(self.context_file, context.model_dump_json(exclude_defaults=True))
@@ -318,14 +314,9 @@ def _wait_for_earlier_allocations() -> None:
 
     The allocations of a killed run are being cancelled, unless the host that submitted them went down too.
     """
-    deadline = time.monotonic() + 90
     with suppress(FileNotFoundError), ALLOCATIONS_LOCK.open("r+b") as lock:
-        while not try_lock(lock.fileno()):
-            if time.monotonic() > deadline:
-                raise DayzeroError(
-                    "a Slurm job of an earlier run still works in this folder; wait, or scancel it"
-                )
-            time.sleep(0.5)
+        if not wait_until(lambda: try_lock(lock.fileno()), 90):
+            raise DayzeroError("a Slurm job of an earlier run still works in this folder; wait or scancel it")
 
 
 def runs_under_way() -> set[str]:

@@ -1,7 +1,9 @@
 """What a run hands to its jobs, so that editing the study file changes nothing in a run under way."""
 
+import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,16 @@ from pydantic import BaseModel
 
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.manifest import planned_deployment
-from dayzero.pipeline.time_left import Planned
 from dayzero.processes import Identity
 from dayzero.records.layout import ResultsDir
 from dayzero.redaction import mask_values
-from dayzero.serving.protocol import Claim
+from dayzero.rules.durations import Took, seconds_left
+from dayzero.rules.turns import Planned
+from dayzero.serving.lease import Claim
 from dayzero.study.cases import Case
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
+from dayzero.wording import rough_duration
 
 # Snakemake sets these to a job's thread count, which would then cap the engine's threads.
 THREAD_VARIABLES = (
@@ -28,6 +32,7 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
+_TIMINGS = "timings.jsonl"
 
 
 def thread_variables() -> dict[str, str]:
@@ -49,7 +54,7 @@ class RunContext(BaseModel):
     threads: dict[str, str]
     restore: dict[str, int]
     """For each output file that needs no measuring, the number of the earlier attempt to accept."""
-    plan: list[Planned]
+    plan: Sequence[Planned]
     """What this run is to measure, in order."""
     to_screen: dict[str, list[str]] = {}
     """The deployments that this run is to screen, each with the gates and cases to run in any case."""
@@ -77,6 +82,27 @@ class Job:
         sys.stderr.write(line)
         with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
             file.write(line)
+
+    def task(self, subject: str, number: int | None = None) -> Planned | None:
+        """Find a round or a group of checks of its deployment in the run's plan."""
+        own = (task for task in self.context.plan if task.deployment == self.label)
+        return next((task for task in own if (task.subject, task.round) == (subject, number)), None)
+
+    def took(self, subject: str, seconds: float) -> None:
+        """Add to the run's timings. An estimate must not fail a round, so no error is raised."""
+        with suppress(OSError), (self.context.markers / _TIMINGS).open("a", encoding="utf-8") as lines:
+            lines.write(json.dumps(Took(self.label, subject, seconds)) + "\n")
+
+    def announce(self, text: str, task: Planned | None) -> None:
+        """Say that a task begins, and the time left. Deployments that failed their probes are not counted."""
+        plan, markers = self.context.plan, self.context.markers
+        ready = {probe.parent.name for probe in markers.glob("*/probe")}
+        remaining = [one for one in plan[plan.index(task) :] if one.deployment in ready] if task else []
+        with suppress(FileNotFoundError, ValueError):  # a full disk cuts a line
+            timings = [Took(*json.loads(line)) for line in (markers / _TIMINGS).read_bytes().splitlines()]
+            if seconds := seconds_left(remaining, timings):
+                text += f"; about {rough_duration(seconds)} left"
+        self.say(text)
 
     def slots(self, cases: list[Case], name: str = "") -> Slots:
         """Plan its deployment, or that of this name. Only these cases, to keep a large study's jobs fast."""

@@ -7,6 +7,7 @@ An allocation runs `python -m dayzero.pipeline.slurm ORDER_FILE`.
 """
 
 import fcntl
+import json
 import math
 import os
 import shlex
@@ -17,25 +18,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from dayzero.files import bundled, flock, write_atomic
 from dayzero.pipeline.run import ALLOCATIONS_LOCK, STATE, TRIGGER, Run
 from dayzero.pipeline.run_context import THREAD_VARIABLES, thread_variables
-from dayzero.serving.preparation import NO_PULL
-from dayzero.serving.protocol import ALLOCATION
+from dayzero.serving.launchers.base import NO_PULL
+from dayzero.serving.lease import ALLOCATION
 from dayzero.serving.reaper import ProcessSpec, Reaper
 from dayzero.study.deployments import Deployment
 
 # Set through variables: the executor refuses --mem in slurm_extra, and a user's own would replace ours.
 _WHOLE_NODE = {"SBATCH_EXCLUSIVE": "exclusive", "SBATCH_MEM_PER_NODE": "0"}
-
-
-class Order(BaseModel):
-    """What one allocation is to run."""
-
-    arguments: list[str]
-    threads: dict[str, str]
 
 
 @dataclass
@@ -108,6 +100,7 @@ class SlurmRun(Run):
             self._reaper.stop()
 
     def _order(self, deployment: str, target: str) -> str:
+        """What one allocation is to run, as JSON: Snakemake's arguments, and the user's thread counts."""
         pattern = "/".join([deployment, *self._pattern.strip("/").split("/")[1:]])
         own = (task for task in self.wanted if task.deployment == deployment)
         forced = [task.output for task in own if self.forces(task.output)]
@@ -119,7 +112,7 @@ class SlurmRun(Run):
         arguments += ["--configfile", str(self.study.file), "--config", *overrides, selection]
         if forced:
             arguments += ["--forcerun", *forced]
-        return Order(arguments=arguments, threads=thread_variables()).model_dump_json()
+        return json.dumps([arguments, thread_variables()])
 
 
 def lacks_accounting() -> bool:
@@ -169,15 +162,15 @@ def main() -> None:
         sys.exit(f"dayzero: {error}")
     os.set_inheritable(lock, True)
     try:
-        order = Order.model_validate_json(path.read_bytes())
+        arguments, threads = json.loads(path.read_bytes())
     except FileNotFoundError:
         sys.exit("dayzero: the run that submitted this allocation is over")
     with suppress(OSError):  # the whole node is ours, even if the job step was bound to a few cores
         os.sched_setaffinity(0, range(os.cpu_count() or 1))
     dropped = {*THREAD_VARIABLES, NO_PULL, "SNAKEMAKE_PROFILE"}
     env = {name: value for name, value in os.environ.items() if name not in dropped}
-    env |= order.threads | {ALLOCATION: path.parent.name}
-    argv = [sys.executable, "-P", "-m", "dayzero.pipeline.launching", *order.arguments]
+    env |= threads | {ALLOCATION: path.parent.name}
+    argv = [sys.executable, "-P", "-m", "dayzero.pipeline.launching", *arguments]
     os.execve(sys.executable, argv, env)
 
 

@@ -1,6 +1,8 @@
 """What a study has left to do: its rounds and checks in the order of running, and whom to screen."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,34 +13,32 @@ from dayzero.judging.screening import Screening, screening_of
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.earlier import renamed_deployments
 from dayzero.pipeline.manifest import planned_deployment
-from dayzero.pipeline.time_left import Planned
 from dayzero.records.layout import ResultsDir
 from dayzero.records.manifest import PlannedDeployment
 from dayzero.records.slots import Slot, State, starts_of
+from dayzero.rules.changes import SERVED_NAME, VERSION
 from dayzero.rules.goal import goal_cases
 from dayzero.rules.screening import UNSCREENED, Decision
-from dayzero.rules.turns import deal, rounds_that_fit
+from dayzero.rules.turns import Planned, deal, rounds_that_fit
 from dayzero.serving.sharing import first_sharers
 from dayzero.study import fidelity
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
+from dayzero.wording import grouped
 
 Observed = Mapping[str, Mapping[str, str]]
 """For each deployment, the facts that its running server reports."""
 SCREENING = "screening"
 """In DEPLOYMENT/CASE/ROUND, it names the screening round."""
+_HEALTH_TIMEOUT_S = 2
 
 
-@dataclass(frozen=True)
-class Task:
-    deployment: str
-    subject: str
-    """A case, or a group of checks."""
-    round: int | None
+@dataclass(frozen=True, kw_only=True)
+class Task(Planned):
+    """A round or a group of checks, with what is on record of it."""
+
     slot: Slot[Any]
     state: State
-    turn: int = 1
-    """Which of its deployment's starts serves it; see rules/turns.py."""
     carried_over: bool = False
     """Whether it is restorable from results under another name, or with other limits."""
 
@@ -57,9 +57,6 @@ class Task:
     @property
     def label(self) -> str:
         return self.subject if self.round else f"{self.subject} checks"
-
-    def as_planned(self, shares_with: str) -> Planned:
-        return Planned(self.output, self.deployment, self.subject, self.round, self.turn, shares_with)
 
     def is_due(self, screening: Screening) -> bool:
         return screening.is_due(self.deployment, self.subject if self.round else None)
@@ -133,6 +130,30 @@ def work_of(study: Study, pattern: str = "*", answers: Observed | None = None, *
     return Work(study, results, plans, tasks, screening, wanted, jobs)
 
 
+def ask_running_servers(study: Study, names: Collection[str]) -> Observed:
+    """Ask each url deployment that has been measured before for its model and version, to see what is stale.
+
+    A server that does not answer is left out. So is a url that several deployments share, because the user
+    then starts one server after the other.
+    """
+    urls = Counter(deployment.url for deployment in study.deployments.values())
+    answers = {}
+    for name in names:
+        deployment = study.deployments[name]
+        if not deployment.url or urls[deployment.url] > 1 or not ResultsDir.of(study.study).starts(name):
+            continue
+        from dayzero.serving import readiness  # loads an HTTP library
+
+        with suppress(DayzeroError):
+            endpoint = deployment.endpoint()
+            endpoint.call(endpoint.dialect.health, timeout=_HEALTH_TIMEOUT_S)
+            endpoint = readiness.identify(endpoint.with_api_found())
+            answers[name] = {SERVED_NAME: endpoint.model} | readiness.listed_model(endpoint)
+            if version := readiness.engine_version(endpoint):
+                answers[name][VERSION] = version
+    return answers
+
+
 def _screened_so_far(screening: Screening, name: str) -> list[str]:
     """List a candidate's gates, the cases that it was measured or failed on, and its next case."""
     evidence, decision = screening.evidence[name], screening.decisions[name]
@@ -192,6 +213,7 @@ def _in_turns(study: Study, slots: Mapping[str, Slots]) -> list[Task]:
     by_deployment = []
     for name in sorted(names, key=lambda name: names.index(sharers[name])):
         own = _tasks_of_deployment(slots[name], study.deployments[name])
+        own = [replace(task, shares_with=sharers[name]) for task in own]
         by_deployment.append(list(map(_moved, own)) if name in slots[name].results.renamed else own)
     tasks = []
     for turn in range(1, max(deployment.starts for deployment in study.deployments.values()) + 1):
@@ -231,13 +253,14 @@ def _tasks_of_deployment(slots: Slots, deployment: Deployment) -> list[Task]:
     for group in slots.plan.checks:
         slot = slots.checks(group)
         if group in deployment.gate_groups():
-            gates.append(Task(deployment.name, group, None, slot, slot.state(), min(busy_turns)))
+            gates.append(Task(deployment.name, group, None, min(busy_turns), slot=slot, state=slot.state()))
         else:
-            others.append(Task(deployment.name, group, None, slot, slot.state(), max(busy_turns)))
+            others.append(Task(deployment.name, group, None, max(busy_turns), slot=slot, state=slot.state()))
     return [*gates, *rounds, *others]
 
 
 def _rounds(slots: Slots, deployment: Deployment) -> Iterator[Task]:
+    name = deployment.name
     for case in slots.plan.cases:
         own = {number: slots.round(case, number) for number in range(1, case.rounds + 1)}
         served_by = starts_of(own) if case.starts > 1 else {}
@@ -246,8 +269,8 @@ def _rounds(slots: Slots, deployment: Deployment) -> Iterator[Task]:
         for number, slot in own.items():
             state = "stale" if number in served_by and number not in kept else slot.state()
             earlier = slot.restorable() if state == "restorable" else None
-            had_other_limits = bool(earlier and slot.stored(earlier.attempt).key != slot.key)
-            yield Task(slots.plan.name, case.name, number, slot, state, turns[number], had_other_limits)
+            rejudged = bool(earlier and slot.stored(earlier.attempt).key != slot.key)
+            yield Task(name, case.name, number, turns[number], slot=slot, state=state, carried_over=rejudged)
 
 
 def _moved(task: Task) -> Task:
@@ -261,11 +284,8 @@ def _moved(task: Task) -> Task:
 
 def server_starts(study: Study, tasks: list[Task]) -> list[str]:
     """The deployment of each start that measuring these tasks takes, in order."""
-    sharers = first_sharers(study)
-    starting: dict[tuple[str, int], str] = {}
-    for task in tasks:
-        starting.setdefault((sharers[task.deployment], task.turn), task.deployment)
-    return [name for name in starting.values() if study.deployments[name].launches]
+    starting = (served[0].deployment for served in grouped(tasks, lambda task: task.start).values())
+    return [name for name in starting if study.deployments[name].launches]
 
 
 def select(tasks: list[Task], pattern: str) -> list[Task]:

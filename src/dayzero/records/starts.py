@@ -3,11 +3,12 @@
 import os
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import JsonValue
 
+from dayzero.progress import Say
 from dayzero.records.base import Noted, Part, Record
 from dayzero.records.privacy import Id, Mark, Pins, Public, Said, Setting
 from dayzero.records.provenance import Provenance
@@ -28,6 +29,12 @@ class ProbeResult(Part):
     """Rows for the report's environment table, such as {"GPUs": "8 × NVIDIA H20"}. Never a host name."""
     evidence: Annotated[dict[str, JsonValue], Mark.PUBLIC] = {}
     """A site has only the keys that publishing/contents.py lists."""
+
+
+def say_warnings(probes: Iterable[ProbeResult], say: Say) -> None:
+    for probe in probes:
+        if probe.status == "warn" or probe.waived:
+            say(f"probe {probe.name}: {'waived' if probe.waived else 'warning'}: {probe.summary}")
 
 
 class LogFacts(Part):

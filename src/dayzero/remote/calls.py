@@ -10,7 +10,7 @@ import queue
 import subprocess
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -192,11 +192,9 @@ class Child:
 def call(shell: Shell, entry: str, timeout: float, **arguments: Any) -> Any:
     """Call `script.function` of `scripts` in the server's environment, and return its result."""
     # The deadline ends a script that hangs in a driver, where Python cannot notice that its input closed.
-    child = Child(shell, f"{SCRIPTS}.{entry}", arguments, script_sources(), deadline=int(timeout) + _GRACE_S)
-    try:
+    deadline = int(timeout) + _GRACE_S
+    with closing(Child(shell, f"{SCRIPTS}.{entry}", arguments, script_sources(), deadline=deadline)) as child:
         return child.receive(timeout)
-    finally:
-        child.close()
 
 
 def sources_of(*modules: str) -> dict[str, str]:

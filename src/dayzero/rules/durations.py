@@ -1,11 +1,14 @@
-"""Estimates how long a start, a round or a group of checks takes, from those that have ended."""
+"""Estimates the time of a start, a round, a group of checks or the rest of a run, from earlier ones."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from dayzero.records.base import Attempt
 from dayzero.records.starts import StartRecord
+from dayzero.rules.turns import Planned
 
 START = ""
 """The subject of a server's start."""
@@ -45,3 +48,22 @@ def usual_seconds(ended: Sequence[Took], deployment: str, subject: str, engine: 
     """The median of the most alike. None if no such work has ended."""
     alike = most_alike(ended, deployment, subject, engine)
     return median(took.seconds for took in alike) if alike else None
+
+
+def seconds_left(remaining: Sequence[Planned], timings: Sequence[Took]) -> float | None:
+    """Estimate the time for `remaining`, whose first task has its server. None until a task has ended.
+
+    `timings` has a START for each turn: its wait for the server, which is nearly zero unless that had to
+    start. Work that is like none that has ended takes as long as the median task.
+    """
+    tasks = [took for took in timings if took.subject != START]
+    if not tasks:
+        return None
+    waits = sorted(took for took in timings if took.subject == START)
+    ended = [*tasks, *{took.deployment: took for took in waits}.values()]  # each deployment's longest wait
+    work = Counter((task.deployment, task.subject) for task in remaining)
+    work.update(
+        (second.deployment, START) for first, second in pairwise(remaining) if first.start != second.start
+    )
+    any_task_s = median(took.seconds for took in tasks)
+    return sum(times * (usual_seconds(ended, *item) or any_task_s) for item, times in work.items())

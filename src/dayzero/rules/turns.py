@@ -7,6 +7,24 @@ so it holds however the rounds came about: in one run, a resumed one, a rerun, o
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A round or a group of checks, and the start that is to serve it."""
+
+    deployment: str
+    subject: str
+    """A case, or a group of checks."""
+    round: int | None
+    turn: int = 1
+    shares_with: str = ""
+    """The first deployment that uses the same starts."""
+
+    @property
+    def start(self) -> tuple[str, int]:
+        return self.shares_with or self.deployment, self.turn
 
 
 def turn_of(number: int, starts: int) -> int:

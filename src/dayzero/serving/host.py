@@ -3,7 +3,6 @@
 import os
 import random
 import socket
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import psutil
 
 from dayzero.errors import DayzeroError
 from dayzero.files import try_lock
-from dayzero.processes import end_all
+from dayzero.processes import end_all, wait_until
 from dayzero.progress import Say
 
 PORTS = range(20_000, 32_000)
@@ -49,14 +48,11 @@ def lock_host(patience: float, say: Say) -> int:
     # Read-only and without O_CREAT, so that another user's lock file in a sticky folder opens too.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     busy_message = f"another dayzero run, or `dayzero up`, has a server on this host (it holds {path})"
-    began = time.monotonic()
     if not try_lock(descriptor):
         say(f"waiting up to {patience:g} s: {busy_message}")
-        while not try_lock(descriptor):
-            if time.monotonic() - began > patience:
-                os.close(descriptor)
-                raise DayzeroError(f"{busy_message}; let it finish, or run `dayzero down` in its folder")
-            time.sleep(0.2)
+        if not wait_until(lambda: try_lock(descriptor), patience):
+            os.close(descriptor)
+            raise DayzeroError(f"{busy_message}; let it finish, or run `dayzero down` in its folder")
     return descriptor
 
 

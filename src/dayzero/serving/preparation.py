@@ -20,9 +20,6 @@ from dayzero.serving.traffic_checks import preview_round
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 
-NO_PULL = "DAYZERO_NO_PULL"
-"""Set on a host that prepares for other hosts, such as the one that submits to Slurm."""
-
 
 def prepare_weights(study: Study, deployment: Deployment, say: Say) -> None:
     """Fetch the cases' files and the weights. Raise as soon as a case is known to give no round."""
@@ -41,21 +38,18 @@ def prepare_weights(study: Study, deployment: Deployment, say: Say) -> None:
             say(f"{case.name}: {dropped:,} requests do not fit the context, and are dropped")
 
 
-def prepare_engine(study: Study, deployment: Deployment, say: Say) -> None:
-    """Fetch the engine's environment or image."""
-    prepared = provenance.prepare_engine(study, deployment, say)
+def with_images(prepared: Prepared, deployment: Deployment, say: Say) -> Prepared:
+    """Have each launcher fetch and verify the locked images."""
     for launcher in launchers_of(deployment):
-        launcher.fetch_images(prepared, deployment, say, for_others=bool(os.environ.get(NO_PULL)))
+        launcher.fetch_images(prepared, deployment, say)
+    return prepared
 
 
 def prepare(study: Study, deployment: Deployment, say: Say) -> Prepared:
     """Prepare and verify the weights and the engine. Each server start does this before its start budget."""
     roots = weights_elsewhere(deployment)
     if not roots:
-        prepared = provenance.prepare(study, deployment, say)
-        for launcher in launchers_of(deployment):
-            launcher.verify_images(prepared, deployment, say)
-        return prepared
+        return with_images(provenance.prepare(study, deployment, say), deployment, say)
     engine = provenance.prepare_engine(study, deployment, say, recheck=False)
     log = Path(".dayzero", "logs", study.study, deployment.name, "helper.log").absolute()
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -17,11 +17,12 @@ from dayzero.errors import DayzeroError
 from dayzero.load.words import Vocabulary
 from dayzero.probes.diagnosis import last_words, with_logs
 from dayzero.probes.run import across_nodes, before_load, once_ready
+from dayzero.processes import wait_until
 from dayzero.progress import Say
 from dayzero.provenance.prepare import Prepared
 from dayzero.records.layout import ResultsDir
 from dayzero.records.notes import distinct, note
-from dayzero.records.starts import INTERRUPTED, LogFacts, ProbeResult, StartRecord
+from dayzero.records.starts import INTERRUPTED, LogFacts, ProbeResult, StartRecord, say_warnings
 from dayzero.serving import nodes, readiness
 from dayzero.serving.case_lengths import require_lengths_fit
 from dayzero.serving.launchers.base import Launch, Launcher
@@ -55,12 +56,6 @@ def _launcher_names(deployment: Deployment) -> str:
     """For the record, such as "container" or "apptainer on 2 nodes"."""
     names = ", ".join(launcher.kind for launcher in launchers_of(deployment)) or "url"
     return f"{names} on {deployment.nodes} nodes" if deployment.nodes > 1 else names
-
-
-def _warn_of(probes: Sequence[ProbeResult], say: Say) -> None:
-    for probe in probes:
-        if probe.status == "warn" or probe.waived:
-            say(f"probe {probe.name}: {'waived' if probe.waived else 'warning'}: {probe.summary}")
 
 
 class Server:
@@ -117,7 +112,7 @@ class Server:
         require_lengths_fit(deployment, prepared.tokenizer and prepared.tokenizer.parent)
         self.endpoint = replace(deployment.endpoint(), tokenizer=self._usable_tokenizer(prepared.tokenizer))
         self._open(prepared, say, keep_open)
-        _warn_of(self.record.probes, say)
+        say_warnings(self.record.probes, say)
 
         peers = nodes.head_variables(deployment)
         for name, launcher in self._launchers.items():
@@ -132,7 +127,7 @@ class Server:
         self._update_record(ready_at=time.time())
         for name, launcher in self._launchers.items():
             probes = once_ready(launcher.shell, deployment, name, launcher.pid)
-            _warn_of(probes, say)
+            say_warnings(probes, say)
             self._add_probes(probes)
             if launcher.serves_http:
                 self.monitor.scrape(replace(self.endpoint, url=launcher.url), name)
@@ -302,9 +297,7 @@ class Server:
             except DayzeroError as error:
                 # A dying process closes its sockets before it is gone, and before a kubelet says why.
                 lag = max((launcher.lag for launcher in self._launchers.values()), default=0)
-                deadline = time.monotonic() + lag
-                while not self.ended() and time.monotonic() < deadline:
-                    time.sleep(0.1)
+                wait_until(self.ended, lag)
                 return self.ended() or f"it stopped generating ({error})"
         return self.ended()
 

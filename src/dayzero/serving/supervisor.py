@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from dayzero.errors import DayzeroError
@@ -29,7 +30,7 @@ from dayzero.records.starts import ProbeResult, StartRecord
 from dayzero.rules.changes import differing
 from dayzero.serving import host
 from dayzero.serving.launchers.choice import launchers_of
-from dayzero.serving.protocol import Abandoned, Channel, Claim, Grant, Held, Reply, Request, private_file
+from dayzero.serving.lease import Abandoned, Claim, Held, Lease, Verb, private_file, receive
 from dayzero.serving.server import Server
 from dayzero.serving.sharing import first_sharers
 
@@ -127,43 +128,39 @@ class Supervisor:
     def serve(self, listener: socket.socket) -> None:
         while True:
             try:
-                connection, _ = listener.accept()
+                accepted, _ = listener.accept()
             except TimeoutError:
                 self._reap_exited()
                 if self._hold and not self._held and not self._owner.alive():
                     self._release_hold()
                 continue
-            with closing(Channel(connection)) as channel, suppress(ConnectionError):
-                self._handle_connection(channel)
+            with Connection(accepted.detach()) as job, suppress(ConnectionError):
+                self._answer(job, *receive(job))
 
-    def _handle_connection(self, channel: Channel) -> None:
-        request: Request = channel.receive()
-        claim = request.claim
-        assert claim
+    def _answer(self, job: Connection, verb: Verb, claim: Claim) -> None:
         with self._shutdown_lock:
             self._owner = claim.owner
-        channel.send(Reply())
+        job.send(None)  # from now on, this supervisor does not shut down under the job
 
         def say(text: str) -> None:
             with suppress(ConnectionError):  # a start goes on for the next job when this one is gone
-                channel.send(text)
+                job.send(text)
 
         self._reap_exited()
-        reply = Reply()
+        answer: StartRecord | Lease | DayzeroError | None = None
         try:
-            if request.verb == "probe":
-                reply.probed = self._probe(claim, say)
-            elif request.verb == "close":
-                self._stop_all(request.following, say)
+            if verb == "probe":
+                answer = self._probe(claim, say)
+            elif verb == "close":
+                self._stop_all(claim.following, say)
             else:
                 running = self._server_for(claim, say)
-                reply.grant = self._grant(running, claim) if request.verb == "claim" else None
+                answer = self._grant(running, claim) if verb == "lease" else None
         except (DayzeroError, OSError) as error:
-            channel.send(error if isinstance(error, Abandoned) else DayzeroError(str(error)))
-            return
-        channel.send(reply)
-        if reply.grant:
-            self._serve_lease(channel, running)
+            answer = error if isinstance(error, Abandoned) else DayzeroError(str(error))
+        job.send(answer)
+        if isinstance(answer, Lease):
+            self._serve_lease(job, running)
 
     def _probe(self, claim: Claim, say: Say) -> StartRecord:
         server = Server(claim.study, claim.wanted, claim.run)
@@ -183,20 +180,21 @@ class Supervisor:
             host.end_strays()
         return [self._busy_lock, *filter(None, [self._host_lock])]
 
-    def _serve_lease(self, channel: Channel, running: _RunningServer) -> None:
+    def _serve_lease(self, job: Connection, running: _RunningServer) -> None:
         monitor = running.server.monitor
         assert monitor
         monitor.watch_client(running.last_claim.owner.pid, running.server.deployment.url)
         requests_have_ended = False  # a round marks once before its requests, and once after
-        while (request := channel.receive()).verb == "mark":
+        while (request := receive(job)) == "mark":
             monitor.mark(calibrate=requests_have_ended)
             running.server.flush_logs()  # the round reads them next, for what was compiled
             requests_have_ended = True
-            channel.send(Reply())
-        metrics, notes = monitor.usage(request.record) if request.record else ({}, [])
-        if trouble := running.server.trouble(suspect=request.suspect):
+            job.send(None)
+        suspect, record = request
+        metrics, notes = monitor.usage(record) if record else ({}, [])
+        if trouble := running.server.trouble(suspect=suspect):
             self._stop(running, trouble)
-        channel.send(Reply(died=running.server.record.died, metrics=metrics, notes=notes))
+        job.send((running.server.record.died, metrics, notes))
 
     def _server_for(self, claim: Claim, say: Say) -> _RunningServer:
         """Return the running server if it fits the claim. Otherwise stop the others and start one."""
@@ -237,7 +235,7 @@ class Supervisor:
             raise
         return running
 
-    def _grant(self, running: _RunningServer, claim: Claim) -> Grant:
+    def _grant(self, running: _RunningServer, claim: Claim) -> Lease:
         server, deployment = running.server, claim.wanted
         running.last_claim, server.deployment = claim, deployment
         running.turn = claim.turn or running.turn
@@ -250,7 +248,7 @@ class Supervisor:
             held = Held(study=claim.study.study, deployment=claim.deployment, supervisor=Identity.own())
             write_atomic(private_file(".held"), held.model_dump_json())
         running.served[claim.case, claim.round] += 1
-        return Grant(
+        return Lease(
             endpoint=replace(server.endpoint, extra_body=deployment.extra_body),
             start=server.record.id,
             pins=server.record.provenance.pins,

@@ -23,7 +23,7 @@ from dayzero.progress import Say
 from dayzero.provenance.hashing import make_once
 from dayzero.provenance.prepare import Prepared
 from dayzero.serving import host
-from dayzero.serving.launchers.base import Launch, continued_line, export_lines
+from dayzero.serving.launchers.base import NO_PULL, Launch, continued_line, export_lines
 from dayzero.serving.launchers.container_spec import ENGINE, ContainerSpec, settings_of
 from dayzero.serving.launchers.containerized import InImage, call
 from dayzero.shell import Shell
@@ -53,14 +53,11 @@ class InApptainer(InImage):
         self._compiled_folder = cache_dir() / "compiled" / fingerprint(pinned)
 
     @classmethod
-    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say, *, for_others: bool) -> None:
-        # Its files are in the shared cache, so a host that submits to Slurm pulls them too, if it can.
-        if not for_others or shutil.which(settings_of(deployment).program[0]):
-            cls.verify_images(prepared, deployment, say)
-
-    @classmethod
-    def verify_images(cls, prepared: Prepared, deployment: Deployment, say: Say) -> None:
+    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say) -> None:
         """Add the file of each image, pulled once by its digest, and its hash for the record."""
+        # The files are in the shared cache, so a host that submits to Slurm pulls them too, if it can.
+        if os.environ.get(NO_PULL) and not shutil.which(settings_of(deployment).program[0]):
+            return
         for image, pinned in prepared.record.images.items():
             if image in prepared.image_files:
                 sha256 = pinned.removeprefix("sha256:")

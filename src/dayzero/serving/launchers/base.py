@@ -17,6 +17,9 @@ from dayzero.shell import Shell
 from dayzero.study.deployments import Deployment, Process
 from dayzero.study.fields import model_variable
 
+NO_PULL = "DAYZERO_NO_PULL"
+"""Set on a host that prepares for other hosts, such as the one that submits to Slurm."""
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -73,13 +76,8 @@ class Launcher(ABC):
         return self.process.ready is not False
 
     @classmethod
-    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say, *, for_others: bool) -> None:
-        """Fetch the locked images ahead of any start. `for_others`: other hosts run them."""
-        return
-
-    @classmethod
-    def verify_images(cls, prepared: Prepared, deployment: Deployment, say: Say) -> None:
-        """Add to `prepared` what each start must verify of the images, before any process is opened."""
+    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say) -> None:
+        """Fetch and verify the locked images. It is called ahead of the rounds, and again for each start."""
         return
 
     @classmethod

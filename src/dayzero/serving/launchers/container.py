@@ -25,7 +25,7 @@ from dayzero.progress import Say
 from dayzero.provenance.prepare import Prepared
 from dayzero.records.notes import note
 from dayzero.serving import host
-from dayzero.serving.launchers.base import Launch, continued_line
+from dayzero.serving.launchers.base import NO_PULL, Launch, continued_line
 from dayzero.serving.launchers.container_spec import ENTRY, ContainerSpec, context_of, settings_of
 from dayzero.serving.launchers.containerized import Containerized, ask, call, folder_owner
 from dayzero.shell import Shell
@@ -49,9 +49,9 @@ class InContainer(Containerized):
         self._network = self._settings.network or ("host" if several else None)
 
     @classmethod
-    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say, *, for_others: bool) -> None:
+    def fetch_images(cls, prepared: Prepared, deployment: Deployment, say: Say) -> None:
         for process in deployment.launches.values():
-            if process.image and not for_others:
+            if process.image and not os.environ.get(NO_PULL):
                 pull(prepared, deployment, process, say)
 
     @classmethod
