@@ -1,8 +1,6 @@
 """Recovers the limits of the gate for results of 0.1, which stored no history."""
 
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from dayzero.errors import DayzeroError
@@ -27,11 +25,8 @@ def history_of(results: ResultsDir, deployment: str) -> History:
 
 
 def _stored_study(results: ResultsDir) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "study.yaml")
-        # YAML would read the mask as a list.
-        copy.write_text(read_text(results.study_file).replace(MASK, "redacted"), "utf-8")
-        stated = dict(read_source(copy).data)
+    text = read_text(results.study_file).replace(MASK, "redacted")  # YAML would read the mask as a list
+    stated = read_source(results.study_file, text).data
     overrides = results.manifest().overrides()
     if "validity" in overrides:
         stated["validity"] = overrides["validity"]
