@@ -8,9 +8,9 @@ import re
 
 import pytest
 
-from dayzero.account import environment_for_snakemake
 from dayzero.errors import DayzeroError
 from dayzero.files import locked, try_lock
+from dayzero.pipeline.launching import environment_for_snakemake
 
 
 def test_a_uid_without_a_name_gets_one(monkeypatch, tmp_path):
