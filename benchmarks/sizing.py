@@ -31,7 +31,7 @@ from dayzero.records.rounds import RoundRecord
 from dayzero.records.timings import Header, Objective, Request
 from dayzero.rules.candidate import Candidate, replicas_for
 from dayzero.rules.choice import Choice
-from dayzero.rules.goal import Reading, answer, guess_capacity, read_load
+from dayzero.rules.goal import Answer, Reading, guess_capacity, read_load
 from dayzero.rules.search import EarlyStop, Search
 from dayzero.rules.steps import RULES, Assessment, assess_step
 from dayzero.study.cases import Case
@@ -105,7 +105,7 @@ class Study:
 
     def candidate(self, name: str, goal: Goal) -> Candidate:
         plan = PlannedDeployment(name=name)
-        return Candidate(goal, plan, answer(self.searches or self.ladder), by_capacity=bool(self.searches))
+        return Candidate(goal, plan, Answer(self.searches or self.ladder), by_capacity=bool(self.searches))
 
     @cached_property
     def _model(self) -> StepModel:
@@ -206,7 +206,7 @@ def _fleets(trials: list[Trial], starts: int) -> list[tuple[int, int]]:
     for own in trials:
         for study, multiple in product(own.sized, DEMANDS):
             goal = GOAL.model_copy(update={"demand": multiple * own.capacity})
-            rate = answer(study.searches[:starts]).rate
+            rate = Answer(study.searches[:starts]).rate
             fleets.append((replicas_for(goal, rate) if rate else 0, math.ceil(multiple)))
     return fleets
 
@@ -256,7 +256,7 @@ def main() -> int:
     trials = [trial(number, predicts=not asked.unpredicted) for number in range(asked.servers)]
     studies = [(study, own.capacity) for own in trials for study in own.sized]
     found = np.percentile(
-        [answer(study.searches).rate / truth for study, truth in studies], [0, 5, 50, 95, 100]
+        [Answer(study.searches).rate / truth for study, truth in studies], [0, 5, 50, 95, 100]
     )
     print(f"confirmed over true capacity (least, P5, median, P95, most): {np.round(found, 2)}")
     print(

@@ -15,7 +15,7 @@ from statistics import mean
 from simulated_engines import LADDER, SHAPES, Engine, Noise, Start
 
 from dayzero.judging.goal import read_round
-from dayzero.rules.goal import Reading, answer
+from dayzero.rules.goal import Answer, Reading
 from dayzero.rules.screening import Decision, Evidence, Step, decide
 from dayzero.study.goal import Goal
 
@@ -89,7 +89,7 @@ class Sweep:
     def rate_in_full(self, name: str, skipped: list[str]) -> float:
         starts = [self.start(self.engines[name]) for _ in range(STARTS)]
         steps = [step for step, case in enumerate(LADDER) if case.name not in skipped]
-        return answer(self.measure(start, step) for start in starts for step in steps).rate
+        return Answer(self.measure(start, step) for start in starts for step in steps).rate
 
     def full_grid(self) -> dict[str, float]:
         """A study without a goal also stops a deployment at a failed start or gate."""
@@ -107,7 +107,7 @@ class Sweep:
         if engine.broken or not engine.starts:
             return 0
         exact = Start(engine, Noise(0, 0, 0), random.Random(0))
-        return answer(read_round(self.goal, case, exact.round(case)[0]) for case in LADDER).rate
+        return Answer(read_round(self.goal, case, exact.round(case)[0]) for case in LADDER).rate
 
     def picks_well(self, rates: dict[str, float]) -> bool:
         pick = max(rates, key=rates.__getitem__)

@@ -12,7 +12,7 @@ from dayzero.pipeline.manifest import stated_deployment
 from dayzero.records import timings
 from dayzero.records.notes import note
 from dayzero.records.rounds import RoundRecord
-from dayzero.rules.goal import answer
+from dayzero.rules.goal import Answer
 from dayzero.study.goal import Goal, Price
 from dayzero.study.reader import read_study
 
@@ -108,7 +108,7 @@ def test_sessions_and_replays_are_counted_in_requests(tmp_path):
 
     write_requests(tmp_path / timings.MEASURED, [100] * 100, rate=6)
     replays = [case("chat", None, name=f"x{n}", kind="trace", settings={"speed": n}) for n in (2, 1)]
-    found = answer(read_round(GOAL, replay, record(5.9), tmp_path) for replay in replays)
+    found = Answer(read_round(GOAL, replay, record(5.9), tmp_path) for replay in replays)
     assert [(load.case.name, load.rate) for load in found.loads] == [("x1", 6), ("x2", 6)]
 
 
@@ -119,10 +119,10 @@ def test_a_load_counts_only_if_every_round_kept_the_goal():
         for concurrency, rounds in ladder.items()
         for rate, ttft in rounds
     ]
-    found = answer(reversed(readings))
+    found = Answer(reversed(readings))
     assert (found.best.case.name, found.rate) == ("chat-c1", pytest.approx(2.1))
     assert (found.nearest.case.name, found.nearest.worst.excess) == ("chat-c8", 1.1)
-    unmeasured = answer([read_round(GOAL, case("chat"), record(tpot=None))])
+    unmeasured = Answer([read_round(GOAL, case("chat"), record(tpot=None))])
     assert (unmeasured.best, unmeasured.nearest) == (None, None)
 
 
@@ -134,7 +134,7 @@ def test_a_percentile_that_the_record_lacks_comes_from_the_raw_times(tmp_path):
     assert reading.kept
     # The ramp takes 116 ms, so the first two requests lie before the steady window.
     assert reading.figures.latencies_ms == {"ttft": 76.5}
-    assert answer([reading, reading]).best.sample == (42, 198)
+    assert Answer([reading, reading]).best.sample == (42, 198)
     assert read_round(goal, AT_RATE, measured).outcome == "unmeasured"
 
 

@@ -7,7 +7,7 @@ import pytest
 from batching_server import Lengths, Server
 from sizing import GOAL, Study, shares, trial
 
-from dayzero.rules.goal import answer
+from dayzero.rules.goal import Answer
 
 SIZED = GOAL.model_copy(update={"demand": 1})
 SERVER = Server(10, 0.1, 0.05, slots=64, decodes_during_prefill=True)
@@ -36,5 +36,5 @@ class SomeLongPrompts:
 )
 def test_a_search_gives_up_soon_where_no_rate_can_hold(server, lengths):
     study = Study(server, lengths, SIZED, "seed")
-    assert not answer(study.searches).best
+    assert not Answer(study.searches).best
     assert study.search_s / len(study.searches) < 15 * 60

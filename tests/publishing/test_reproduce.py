@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
@@ -16,6 +17,7 @@ from provenance.scripted_hub import write_folder
 from typer.testing import CliRunner
 from workbench import ENGINE, Workbench
 
+from dayzero.analysis import load
 from dayzero.cli import reproduce as command
 from dayzero.errors import DayzeroError
 from dayzero.pipeline.manifest import store_manifest
@@ -27,7 +29,7 @@ from dayzero.records.inputs import stored_inputs
 from dayzero.records.layout import ResultsDir
 from dayzero.records.provenance import HashedFile
 from dayzero.records.starts import StartRecord
-from dayzero.reproducing.findings import compare_with_original, reproduction_text
+from dayzero.reproducing.findings import Reproduction, reproduction_text
 from dayzero.study.command import parse_command
 from dayzero.study.reader import read_study
 
@@ -262,17 +264,17 @@ def test_findings_hold_fail_or_stay_open(tmp_path):
     faster = [200, 201, 202]
     before = measured("1", dict.fromkeys(("holds", "flips", "noisy", "absent"), faster), "pass")
     after = measured("2", {"holds": faster, "flips": [50, 51, 52], "noisy": [50, 110, 300]}, "fail")
-    reproduction = compare_with_original(before, after)
+    reproduction = Reproduction(before, after)
     outcomes = [finding.outcome for finding in reproduction.findings]
     assert outcomes == ["held", "did not hold", "not settled", "not measured", "held", "did not hold"]
-    assert not reproduction.succeeded and compare_with_original(before, before).succeeded
+    assert not reproduction.succeeded and Reproduction(before, before).succeeded
     assert "1.0 → 2.0" in reproduction_text(reproduction)
-    assert "1.0 → 3.0" not in reproduction_text(compare_with_original(before, measured("3", {}, "pass")))
+    assert "1.0 → 3.0" not in reproduction_text(Reproduction(before, measured("3", {}, "pass")))
 
     once = measured("4", {"flips": faster}, "fail", starts=1)
-    assert [finding.kind for finding in compare_with_original(once, after).findings] == ["check", "check"]
+    assert [finding.kind for finding in Reproduction(once, after).findings] == ["check", "check"]
     flipped_once = measured("5", {"flips": [50, 51, 52]}, "pass", starts=1)
-    assert compare_with_original(before, flipped_once).findings[1].outcome == "not settled"
+    assert Reproduction(before, flipped_once).findings[1].outcome == "not settled"
 
 
 @pytest.mark.parametrize(
@@ -294,12 +296,18 @@ def test_the_recommendation_is_a_finding(tmp_path, monkeypatch, old, new, outcom
         recorder.rounds("a", "short-c1", output_throughput=[100, 101, 102])
         results.append(recorder.results)
 
-    def file(study):
-        stated = dict(zip(("status", "deployment", "tied"), choices[study.manifest.study], strict=True))
-        return {"recommendation.json": json.dumps(stated)}
+    def choice(study):
+        status, best, tied = choices[study.manifest.study]
+        return SimpleNamespace(status=status, best=best and SimpleNamespace(name=best), tied=tied)
 
-    monkeypatch.setattr("dayzero.reproducing.findings.recommendation_file", file)
-    reproduction = compare_with_original(*results)
+    def load_with_choice(results):
+        study = load(results)
+        # The findings are made first, since the stand-in has nothing but the answer.
+        vars(study).update(findings=study.findings, recommendation=choice(study))
+        return study
+
+    monkeypatch.setattr("dayzero.reproducing.findings.load", load_with_choice)
+    reproduction = Reproduction(*results)
     assert [finding.outcome for finding in reproduction.findings] == outcomes
     assert reproduction.succeeded == (outcomes != ["did not hold"])
 
@@ -311,7 +319,7 @@ def test_a_reproduction_whose_server_did_not_start_gives_the_cause(tmp_path):
     before.start("a")
     before.rounds("a", "short-c1", output_throughput=[100, 101, 102])
     after.start("a", error="out of memory", ready_at=None)
-    assert "out of memory" in reproduction_text(compare_with_original(before.results, after.results))
+    assert "out of memory" in reproduction_text(Reproduction(before.results, after.results))
 
 
 def test_a_measured_study_is_reproduced_from_its_site_alone(tmp_path):

@@ -15,4 +15,4 @@ def load(results: "str | Path | ResultsDir | Study") -> "Study":
 
     if isinstance(results, str | Path):
         results = ResultsDir(Path(results).expanduser())
-    return Study.read(results) if isinstance(results, ResultsDir) else results
+    return Study(results) if isinstance(results, ResultsDir) else results

@@ -1,6 +1,6 @@
 """The attempts that were accepted, failed, were replaced or are stale, and how long they took."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -9,7 +9,8 @@ from dayzero.records.base import Attempt
 from dayzero.records.catalogue import metric
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.rounds import RoundRecord
-from dayzero.rules.durations import START, Took
+from dayzero.records.starts import StartRecord
+from dayzero.rules.durations import START, Took, with_leads
 from dayzero.wording import listing
 
 _NAMES = ["deployment", "case", "round", "group", "attempt"]
@@ -89,3 +90,28 @@ def durations(study: StudyResults) -> list[Took]:
         for deployment, subject, began, ended in spans
         if began is not None and ended is not None
     ]
+
+
+def time_spent_frame(study: StudyResults) -> pd.DataFrame:
+    """Add up every start and attempt on record, also those that failed or are stale."""
+    results, names = study.records, study.names
+    probed = (StartRecord.read_if_whole(results.probes_file(name)) for name in names)
+    starts = [*filter(None, probed), *(start for name in names for start in results.starts(name))]
+    rounds = [attempt for name in names for attempt in results.attempts(name, "[!_]*") if attempt.start]
+    checks = [attempt for name in names for attempt in results.attempts(name, "_checks") if attempt.start]
+    probing = ((one.began_at, one.launched_at or one.ended_at) for one in starts)
+    leads_s = (lead_s for _, lead_s, _ in with_leads(starts, rounds + checks))
+    seconds = {
+        "Probes, and verifying weights": _sum(probing),
+        "Starting servers": _sum((one.launched_at, one.ready_at or one.ended_at) for one in starts),
+        "Setting rounds up, with warm-ups": sum(leads_s),
+        "Measuring": _sum((one.started_at, one.ended_at) for one in rounds),
+        "Checks": _sum((one.started_at, one.ended_at) for one in checks),
+    }
+    frame = pd.DataFrame(seconds.items(), columns=["activity", "seconds"]).query("seconds > 0")
+    return frame.assign(share=frame["seconds"] / frame["seconds"].sum())
+
+
+def _sum(spans: Iterable[tuple[float | None, float | None]]) -> float:
+    """Each span counts once, because deployments that share a start each have a copy of its record."""
+    return sum((max(ended - began, 0) for began, ended in dict.fromkeys(spans) if began and ended), 0.0)

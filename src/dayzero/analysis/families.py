@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -11,55 +9,31 @@ import pandas as pd
 from dayzero.analysis.headline import MATRIX_KINDS, headline
 from dayzero.analysis.shapes import slo_limits
 from dayzero.records.catalogue import Metric
+from dayzero.records.manifest import PlannedCase
 
 if TYPE_CHECKING:
     from dayzero.analysis.study import Study
 
 
-@dataclass(frozen=True, eq=False)
 class Family:
-    name: str
-    title: str
-    number: int
-    cases: pd.DataFrame
-    """Its rows of `study.matrix`: by deployment, and then from the lowest load to the highest."""
-    limits: dict[str, float]
-    """The limits of its SLO search in milliseconds, by metric."""
-
-    @property
-    def varied(self) -> str:
+    def __init__(self, plan: PlannedCase, title: str, number: int, cases: pd.DataFrame) -> None:
+        self.name, self.title, self.number = plan.family, title, number
+        self.cases = cases
+        """Its rows of `study.matrix`: by deployment, and then from the lowest load to the highest."""
+        self.limits = slo_limits(plan)
+        """The limits of its SLO search in milliseconds, by metric."""
+        self.varied = next((name for name in ("rate", "speed") if cases[name].notna().any()), "concurrency")
         """The column that its `load` comes from."""
-        if self.cases["rate"].notna().any():
-            return "rate"
-        return "speed" if self.cases["speed"].notna().any() else "concurrency"
-
-    @property
-    def uniform(self) -> bool:
+        self.uniform = bool(cases["uniform"].all())
         """Whether all its requests have the same lengths."""
-        return bool(self.cases["uniform"].all())
-
-    @property
-    def multi_turn(self) -> bool:
-        return bool(self.cases["multi_turn"].any())
-
-    @cached_property
-    def loads(self) -> list[float]:
+        self.multi_turn = bool(cases["multi_turn"].any())
+        self.loads: list[float] = sorted(set(cases["load"][cases["valid_rounds"] > 0].dropna()))
         """The loads that have a valid round, in rising order."""
-        return sorted(set(self.cases.loc[self.cases["valid_rounds"] > 0, "load"].dropna()))
-
-    @cached_property
-    def is_sweep(self) -> bool:
-        return len(self.loads) > 1 and bool(self.cases["load"].notna().all())
-
-    @property
-    def is_curve(self) -> bool:
+        self.is_sweep = len(self.loads) > 1 and bool(cases["load"].notna().all())
+        self.is_curve = self.is_sweep and cases["load"].nunique() > 2
         """Whether it has three loads or more. A table gives two as well as a chart does."""
-        return self.is_sweep and self.cases["load"].nunique() > 2
-
-    @property
-    def headline(self) -> list[Metric]:
+        self.headline = headline(cases)
         """The metrics by which it is shown: a throughput, then three latencies."""
-        return headline(self.cases)
 
     @property
     def heaviest(self) -> pd.DataFrame:
@@ -89,7 +63,7 @@ def families(study: Study, *kinds: str) -> list[Family]:
             order = cases.assign(position=cases["deployment"].map(study.names.index))
             rows = order.sort_values(["position", "load"]).index
             plan = study.case(*cases[["deployment", "case"]].iloc[0]).plan
-            found.append(Family(plan.family, str(title), len(found) + 1, cases.loc[rows], slo_limits(plan)))
+            found.append(Family(plan, str(title), len(found) + 1, cases.loc[rows]))
     return found
 
 

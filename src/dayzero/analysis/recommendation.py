@@ -14,7 +14,7 @@ from dayzero.records.notes import joined
 from dayzero.rules.candidate import Candidate, Reason, gpus_of
 from dayzero.rules.check_gates import unmet
 from dayzero.rules.choice import Choice
-from dayzero.rules.goal import Answer, Reading, answer, bears_on, goal_cases, is_own_search
+from dayzero.rules.goal import Answer, Reading, bears_on, goal_cases, is_own_search
 from dayzero.rules.likeness import Load as Sent
 from dayzero.rules.soundness import has_failed, with_flaws
 from dayzero.rules.work import reply_tokens
@@ -47,13 +47,14 @@ def recommend(study: "Study") -> Choice | None:
         return None
     planned = [case for plan in study.manifest.deployments for case in goal_cases(goal, plan.cases)]
     goal = goal.with_limits_of(planned[0].settings.slo if planned else None)
-    measured = [_ladder_and_capacity(goal, deployment) for deployment in study.deployments]
+    cases_of = [[case for case in own.cases if bears_on(goal, case.plan)] for own in study.deployments]
+    measured = [_ladder_and_capacity(goal, cases) for cases in cases_of]
     by_capacity = any(capacity.loads for _, capacity in measured)
     other_workload = _with_other_workload(study, goal)
     candidates = []
-    for deployment, (ladder, capacity) in zip(study.deployments, measured, strict=True):
+    for deployment, cases, (ladder, capacity) in zip(study.deployments, cases_of, measured, strict=True):
         plan, answered = deployment.plan, capacity if by_capacity else ladder
-        screened = answer(study.screening.readings(plan.name))
+        screened = Answer(study.screening.readings(plan.name))
         searches = [load for load in capacity.loads if not goal.covers(load.case.family, load.case.name)]
         loads = [*ladder.loads, *searches] or screened.loads
         candidate = Candidate(
@@ -67,26 +68,21 @@ def recommend(study: "Study") -> Choice | None:
             is_default=not plan.recipe if plan.swept else deployment is study.deployments[0],
             checks=study.checks[plan.name],
             faking=faking_settings(plan.settings),
-            failed_at=_failed_at(goal, deployment),
-            is_unfinished=_is_unfinished(goal, deployment),
-            lacks=other_workload.get(plan.name) or _without_result(study, goal, deployment, answered),
+            failed_at=_failed_at(cases),
+            is_unfinished=_is_unfinished(deployment, cases),
+            lacks=other_workload.get(plan.name) or _without_result(study, deployment, cases, answered),
         )
         candidates.append(candidate)
     return Choice(goal, with_flaws(candidates), study.margin)
 
 
-def _cases(goal: Goal, deployment: DeploymentResults) -> Iterator[CaseResults]:
-    return (case for case in deployment.cases if bears_on(goal, case.plan))
-
-
-def _ladder_and_capacity(goal: Goal, deployment: DeploymentResults) -> tuple[Answer, Answer]:
+def _ladder_and_capacity(goal: Goal, cases: list[CaseResults]) -> tuple[Answer, Answer]:
     """The capacity is the search with the goal's limits, if the goal has a demand."""
-    cases = list(_cases(goal, deployment))
     readings = [reading for case in cases for reading in _readings(goal, case)]
     searched = [case.plan for case in cases if goal.demand and goal.has_limits_of(case.plan.settings.slo)][:1]
     ladder = (one for one in readings if goal.covers(one.case.family, one.case.name))
     capacity = (one for one in readings if one.case in searched and is_own_search(goal, one.case, one.record))
-    return answer(ladder), answer(capacity)
+    return Answer(ladder), Answer(capacity)
 
 
 def _readings(goal: Goal, case: CaseResults) -> list[Reading]:
@@ -100,9 +96,9 @@ def _readings(goal: Goal, case: CaseResults) -> list[Reading]:
     return readings
 
 
-def _failed_at(goal: Goal, deployment: DeploymentResults) -> dict[str, float]:
+def _failed_at(cases: list[CaseResults]) -> dict[str, float]:
     found = {}
-    for case in _cases(goal, deployment):
+    for case in cases:
         attempts = (attempt for outcome in case.rounds.values() for attempt in outcome.current)
         # A search fails in its last step, which may be far above the rate that it would have confirmed.
         failed = (one.steps[-1].metrics if one.steps else one.metrics for one in attempts if has_failed(one))
@@ -111,10 +107,9 @@ def _failed_at(goal: Goal, deployment: DeploymentResults) -> dict[str, float]:
     return found
 
 
-def _is_unfinished(goal: Goal, deployment: DeploymentResults) -> bool:
+def _is_unfinished(deployment: DeploymentResults, cases: list[CaseResults]) -> bool:
     """The rounds that follow a failure of their case may be skipped, and would change nothing."""
-    begun = (case.rounds.values() for case in _cases(goal, deployment) if case.accepted)
-    states = [{outcome.state for outcome in rounds} for rounds in begun]
+    states = [{outcome.state for outcome in case.rounds.values()} for case in cases if case.accepted]
     states += [{outcome.state} for outcome in deployment.groups.values()]
     return any(own != {"done"} and "failed" not in own for own in states)
 
@@ -136,7 +131,7 @@ def _with_other_workload(study: "Study", goal: Goal) -> dict[str, Reason]:
 
 
 def _without_result(
-    study: "Study", goal: Goal, deployment: DeploymentResults, answered: Answer
+    study: "Study", deployment: DeploymentResults, cases: list[CaseResults], answered: Answer
 ) -> Reason | None:
     decision = study.screening.decisions.get(deployment.name)
     if decision and decision.status != "finalist":
@@ -147,7 +142,7 @@ def _without_result(
     starts = deployment.current_starts
     if starts and starts[-1].error and not starts[-1].was_interrupted:
         return Reason("failed_start", {"said": starts[-1].error})
-    for case in _cases(goal, deployment):
+    for case in cases:
         for outcome in case.rounds.values():
             # A round that the client spoilt leaves the question open, and does not decide it for the others.
             if outcome.state == "failed" and has_failed(outcome.current[-1]):
@@ -183,7 +178,7 @@ def _candidate_rows(found: Choice, reasons: dict[str, str]) -> Iterator[dict[str
 
 def _load_rows(found: Choice) -> Iterator[dict[str, object]]:
     for name, candidate in found.candidates.items():
-        outcome = found.outcome(candidate)
+        outcome, best = found.outcome(candidate), candidate.shown.best
         for load in () if outcome == "other workload" else candidate.loads:
             tpot_ms = load.latencies_ms.get("tpot") or load.medians.get("median_tpot_ms")
             tokens, measured = reply_tokens(load.medians), load.medians.get("output_throughput")
@@ -194,7 +189,7 @@ def _load_rows(found: Choice) -> Iterator[dict[str, object]]:
                 "in_full": load not in candidate.screened.loads,
                 "sound": not candidate.flaw,
                 "kept": load.kept,
-                "best": load == candidate.shown.best,
+                "best": bool(best and load.readings == best.readings),
                 "requests_per_second": load.rate,
                 "output_throughput": load.rate * tokens if tokens > 0 else measured,
                 "gpus_per_replica": candidate.gpus,

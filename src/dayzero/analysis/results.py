@@ -3,21 +3,21 @@
 import math
 import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Self
+from typing import Any, Generic
 
 from dayzero.errors import DayzeroError, suggest
-from dayzero.judging.screening import Screening, screening_of
+from dayzero.judging.screening import screening_of
 from dayzero.judging.slots import Slots
 from dayzero.records.base import Attempt
 from dayzero.records.checks import ChecksRecord
 from dayzero.records.layout import ResultsDir
-from dayzero.records.manifest import Manifest, PlannedCase, PlannedDeployment
+from dayzero.records.manifest import PlannedCase, PlannedDeployment
 from dayzero.records.rounds import RoundRecord
 from dayzero.records.slots import R, Slot, State
-from dayzero.records.starts import StartRecord
+from dayzero.rules.likeness import Load
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,11 @@ class Outcome(Generic[R]):
         return self.slot.folder(self.accepted.attempt)
 
 
-@dataclass(frozen=True)
 class CaseResults:
-    deployment: str
-    plan: PlannedCase
-    rounds: dict[int, Outcome[RoundRecord]] = field(repr=False)
-
-    @property
-    def name(self) -> str:
-        return self.plan.name
+    def __init__(self, slots: Slots, plan: PlannedCase, *, imported: bool) -> None:
+        self.deployment, self.name, self.plan, self._imported = slots.plan.name, plan.name, plan, imported
+        self.rounds = {number: Outcome(slot) for number, slot in slots.rounds(plan).items()}
+        self.accepted = [outcome.accepted for outcome in self.rounds.values() if outcome.accepted]
 
     def __repr__(self) -> str:
         return f"{self.name} on {self.deployment}: {len(self.accepted)} of {len(self.rounds)} rounds valid"
@@ -76,33 +72,34 @@ class CaseResults:
         return {name: stat.median for name, stat in self.stats.items()}
 
     @cached_property
-    def accepted(self) -> list[RoundRecord]:
-        return [outcome.accepted for outcome in self.rounds.values() if outcome.accepted]
-
-    @cached_property
     def stats(self) -> dict[str, Stat]:
         """By metric; a metric that no round has is absent."""
         names = sorted({name for record in self.accepted for name in record.metrics})
         stats = {name: Stat.of(record.metrics.get(name) for record in self.accepted) for name in names}
         return {name: stat for name, stat in stats.items() if stat}
 
+    @cached_property
+    def sent(self) -> Load:
+        return Load.of(self.plan, imported=self._imported, dropped=self.medians.get("dropped"))
+
     @property
     def requests(self) -> int | None:
         """The number of requests in one round."""
-        completed = self.stats.get("completed")
-        return self.plan.requests or (round(completed.median) if completed else None)
+        return self.plan.requests or (round(self.medians["completed"]) if "completed" in self.stats else None)
 
 
-@dataclass(frozen=True)
 class DeploymentResults:
-    plan: PlannedDeployment
-    cases: list[CaseResults] = field(repr=False)
-    groups: dict[str, Outcome[ChecksRecord]] = field(repr=False)
-    starts: list[StartRecord] = field(repr=False)
-
-    @property
-    def name(self) -> str:
-        return self.plan.name
+    def __init__(self, records: ResultsDir, plan: PlannedDeployment, *, imported: bool) -> None:
+        self.name, self.plan, slots = plan.name, plan, Slots(records, plan)
+        self.cases = [CaseResults(slots, case, imported=imported) for case in plan.cases]
+        self.groups = {group: Outcome(slots.checks(group)) for group in plan.checks}
+        self.accepted: list[Attempt] = [own.accepted for _, own in self.outcomes() if own.accepted]
+        self.starts = records.starts(plan.name)
+        self.current_starts = [start for start in self.starts if start.key in ("", plan.server_key)]
+        """The starts made with the server's settings as they stand."""
+        used = {record.start for record in self.accepted}
+        self.serving_starts = [start for start in self.starts if start.id in used] or self.current_starts[-1:]
+        """The starts that served an accepted record; when there is none, the latest."""
 
     def outcomes(self) -> Iterator[tuple[str, Outcome[RoundRecord] | Outcome[ChecksRecord]]]:
         """Every group of checks and every round, each with a name for it."""
@@ -112,56 +109,22 @@ class DeploymentResults:
             for number, measured in case.rounds.items():
                 yield f"{case.name} round {number}", measured
 
-    @cached_property
-    def accepted(self) -> list[Attempt]:
-        return [outcome.accepted for _, outcome in self.outcomes() if outcome.accepted]
 
-    @cached_property
-    def current_starts(self) -> list[StartRecord]:
-        """The starts made with the server's settings as they stand."""
-        return [start for start in self.starts if start.key in ("", self.plan.server_key)]
-
-    @cached_property
-    def serving_starts(self) -> list[StartRecord]:
-        """The starts that served an accepted record; when there is none, the latest."""
-        used = {record.start for record in self.accepted}
-        return [start for start in self.starts if start.id in used] or self.current_starts[-1:]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class StudyResults:
     """A `Study` without its frames."""
 
-    records: ResultsDir
-    manifest: Manifest
-    deployments: list[DeploymentResults]
-    """Each with only the cases and checks that the screening of a sweep has left to it."""
-    screening: Screening
-
-    @classmethod
-    def read(cls, records: ResultsDir) -> Self:
-        manifest = records.manifest()
-        screening = screening_of(records, manifest.goal, manifest.deployments)
-        deployments = [_read_deployment(records, screening.narrowed(plan)) for plan in manifest.deployments]
-        return cls(records, manifest, deployments, screening)
-
-    @property
-    def names(self) -> list[str]:
-        return [deployment.name for deployment in self.deployments]
-
-    @property
-    def margin(self) -> float:
+    def __init__(self, records: ResultsDir) -> None:
+        self.records, self.manifest = records, records.manifest()
+        self.screening = screening_of(records, self.manifest.goal, self.manifest.deployments)
+        plans = map(self.screening.narrowed, self.manifest.deployments)
+        self.deployments = [DeploymentResults(records, one, imported=self.manifest.imported) for one in plans]
+        """Each with only the cases and checks that the screening of a sweep has left to it."""
+        self.names = [deployment.name for deployment in self.deployments]
+        self.cases = [case for deployment in self.deployments for case in deployment.cases]
+        self.margin = self.manifest.margin
         """The least difference that matters, as a share."""
-        return self.manifest.margin
-
-    @cached_property
-    def cases(self) -> list[CaseResults]:
-        return [case for deployment in self.deployments for case in deployment.cases]
-
-    @property
-    def complete(self) -> bool:
+        self.complete = all(outcome.accepted for own in self.deployments for _, outcome in own.outcomes())
         """Whether every planned round and group of checks has an accepted result."""
-        return all(outcome.accepted for own in self.deployments for _, outcome in own.outcomes())
 
     def deployment(self, name: str) -> DeploymentResults:
         for deployment in self.deployments:
@@ -174,12 +137,3 @@ class StudyResults:
         if name not in cases:
             raise DayzeroError(f"{deployment} has no case {name}; {suggest(name, cases)}")
         return cases[name]
-
-
-def _read_deployment(results: ResultsDir, plan: PlannedDeployment) -> DeploymentResults:
-    slots, cases = Slots(results, plan), []
-    for case in plan.cases:
-        rounds = {number: Outcome(slot) for number, slot in slots.rounds(case).items()}
-        cases.append(CaseResults(plan.name, case, rounds))
-    groups = {group: Outcome(slots.checks(group)) for group in plan.checks}
-    return DeploymentResults(plan, cases, groups, results.starts(plan.name))

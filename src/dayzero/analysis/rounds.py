@@ -15,7 +15,8 @@ from dayzero.records import timings
 from dayzero.records.manifest import PlannedCase
 from dayzero.records.notes import joined
 from dayzero.records.rounds import RoundRecord
-from dayzero.rules.likeness import Load, comparable_groups, other_settings
+from dayzero.rules.likeness import other_settings
+from dayzero.wording import grouped
 
 Row = dict[str, Any]
 
@@ -64,11 +65,9 @@ def _accepted(study: StudyResults) -> Iterator[tuple[CaseResults, Row, RoundReco
 
 def rounds_frame(study: StudyResults) -> pd.DataFrame:
     """Build a row for each accepted round. It holds all that a verdict needs, as rounds.csv is read back."""
-    plans = {deployment.name: deployment.plan for deployment in study.deployments}
+    plans = {own.name: own.plan for own in study.deployments}
     versions = {
-        (deployment.name, start.id): start.engine_version
-        for deployment in study.deployments
-        for start in deployment.starts
+        (own.name, start.id): start.engine_version for own in study.deployments for start in own.starts
     }
     rows = []
     for case, names, record in _accepted(study):
@@ -101,12 +100,12 @@ def summary_frame(study: StudyResults) -> pd.DataFrame:
 
 
 def matrix_frame(study: StudyResults) -> pd.DataFrame:
-    labels = _labels(study)
+    labels = {name: _labels(same) for name, same in grouped(study.cases, lambda case: case.name).items()}
     rows = []
-    for position, case in enumerate(study.cases):
+    for case in study.cases:
         plan, described = case.plan, shape(case.plan)
         own = {
-            "label": labels[position],
+            "label": labels[case.name][case.deployment],
             "requests": case.requests,
             "family_title": f"{plan.family} ({described})" if described else plan.family,
             "shape": described,
@@ -123,23 +122,24 @@ def matrix_frame(study: StudyResults) -> pd.DataFrame:
     return _frame(rows, [*columns, "speed", *_TRAITS])
 
 
-def _labels(study: StudyResults) -> dict[int, str]:
-    """Label each case, by its position. Two cases have the same label only if they are comparable."""
-    by_name: dict[str, dict[int, Load]] = {}
-    for position, case in enumerate(study.cases):
-        load = Load.of(case.plan, imported=study.manifest.imported, dropped=case.medians.get("dropped"))
-        by_name.setdefault(case.name, {})[position] = load
-    labels: dict[int, str] = {}
-    for name, loads in by_name.items():
-        groups, taken = comparable_groups(loads), set()
+def _labels(cases: list[CaseResults]) -> dict[str, str]:
+    """Label the cases of one name, by deployment. Any two with the same label may be compared."""
+    groups: list[list[CaseResults]] = []
+    for case in cases:
         for group in groups:
-            first, label = study.cases[group[0]], name
-            if len(groups) > 1:
-                label += f" ({', '.join(filter(None, [shape(first.plan), load_name(first.plan)]))})"
-            if label in taken:
-                label += f", as on {first.deployment}"
-            taken.add(label)
-            labels |= dict.fromkeys(group, label)
+            if not any(case.sent.differences(member.sent) for member in group):
+                group.append(case)
+                break
+        else:
+            groups.append([case])
+    labels: dict[str, str] = {}
+    for group in groups:
+        first, label = group[0], group[0].name
+        if len(groups) > 1:
+            label += f" ({', '.join(filter(None, [shape(first.plan), load_name(first.plan)]))})"
+        if label in labels.values():
+            label += f", as on {first.deployment}"
+        labels |= {case.deployment: label for case in group}
     return labels
 
 

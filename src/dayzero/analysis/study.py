@@ -1,12 +1,13 @@
 """A study's records as tidy DataFrames. Tables, plots, `compare` and `audit` all read these."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 
 import pandas as pd
 
 from dayzero.analysis import rounds, tool_calls
 from dayzero.analysis.accuracy import accuracy_comparisons_frame
-from dayzero.analysis.attempts import attempts_frame
+from dayzero.analysis.attempts import attempts_frame, time_spent_frame
 from dayzero.analysis.check_results import check_results_frame, judged_checks
 from dayzero.analysis.comparisons import judged_values_frame, load_changes_frame, values_frame
 from dayzero.analysis.environment import environment_frame, settings_frame
@@ -20,7 +21,6 @@ from dayzero.analysis.results import StudyResults
 from dayzero.analysis.speculation import by_position
 from dayzero.analysis.starts import probes_frame, starts_frame, telemetry_frame
 from dayzero.analysis.swept import effects_frame, swept_frame, with_swept
-from dayzero.analysis.time_spent import time_spent_frame
 from dayzero.judging.fidelity import StoredFidelity
 from dayzero.judging.slots import Slots
 from dayzero.prediction.evidence import model_of
@@ -150,13 +150,9 @@ class Study(StudyResults):
         return pd.Series(found.metrics | errors, name=deployment, dtype=float)
 
     @cached_property
-    def _step_models(self) -> dict[str, StepModel]:
-        return {}
-
-    def step_model(self, deployment: str) -> StepModel:
-        if deployment not in self._step_models:
-            self._step_models[deployment] = model_of(Slots(self.records, self.deployment(deployment).plan))
-        return self._step_models[deployment]
+    def step_model(self) -> Callable[[str], StepModel]:
+        """Gives the model of a deployment, which is fitted once."""
+        return cache(lambda name: model_of(Slots(self.records, self.deployment(name).plan)))
 
     def __repr__(self) -> str:
         valid = sum(len(case.accepted) for case in self.cases)

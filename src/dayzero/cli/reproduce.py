@@ -36,7 +36,7 @@ def reproduce(
 ) -> None:
     """Run a published study again, and say which of its findings held. Exits with 1 if any did not."""
     # Imported here, so that `dayzero reproduce --help` does not wait for pandas.
-    from dayzero.reproducing.findings import compare_with_original, reproduction_text
+    from dayzero.reproducing.findings import Reproduction, reproduction_text
     from dayzero.reproducing.published import STUDY_FILE, PublishedStudy
 
     published = PublishedStudy(site, author_files)
@@ -68,7 +68,7 @@ def reproduce(
     results = ResultsDir(folder / ResultsDir.of(study.study).folder)
     succeeded = False
     if results.manifest_file.exists():
-        reproduction = compare_with_original(published.results, results)
+        reproduction = Reproduction(published.results, results)
         text, succeeded = reproduction_text(reproduction), reproduction.succeeded
         write_atomic(folder / COMPARISON_FILE, text)
         typer.echo(f"\nThis comparison is also in {folder / COMPARISON_FILE}.\n\n{text}", nl=False)

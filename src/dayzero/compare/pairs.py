@@ -19,7 +19,6 @@ from dayzero.records.catalogue import metric
 from dayzero.records.fidelity_codes import is_unresolved
 from dayzero.records.manifest import PlannedFidelity
 from dayzero.rules.fidelity import Reference, Verdict, judge, obstacle_of
-from dayzero.rules.likeness import Load
 from dayzero.rules.work import does_less_work, reply_tokens
 from dayzero.study.fidelity import AGAINST_REFERENCE, GROUP
 from dayzero.wording import count, listing
@@ -85,16 +84,14 @@ class Pair:
                 if old.accepted or new:
                     self._gap("missing_case", f"{case}: the candidate has no valid round of it")
                 continue
-            old_load, new_load = _load(self.baseline, old), _load(self.candidate, new)
-            if differing := old_load.differences(new_load):
+            if differing := old.sent.differences(new.sent):
                 self._gap("other_load", f"{case}: not comparable; the two differ in {listing(differing)}")
                 continue
-            if (unknown := old_load.unknowns(new_load)) or not (old_load.values or new_load.values):
+            if (unknown := old.sent.unknowns(new.sent)) or not (old.sent.values or new.sent.values):
                 unknown_loads.setdefault(listing(unknown) or "the lengths and the load", []).append(case)
             self._match_rounds(old, new)
-            for key in dict.fromkeys(
-                metrics or _default_metrics(self.baseline.row(old), self.candidate.row(new))
-            ):
+            rows = (side.rows.get_group((name, case)) for _, side, name in self._roles)
+            for key in dict.fromkeys(metrics or _default_metrics(*rows)):
                 if key in old.stats and key in new.stats:
                     self.metrics.append((case, key))
                 elif key in old.stats:
@@ -113,17 +110,13 @@ class Pair:
             self._gap("same_measurement", f"{old.name}: {text}")
         if missing := new.plan.rounds - len(new.accepted):
             self._gap("missing_rounds", f"{old.name}: the candidate lacks {count(missing, 'valid round')}")
-        before, after = ({key: stat.median for key, stat in case.stats.items()} for case in (old, new))
-        if not new.plan.traits.draws_reply_lengths and (way := does_less_work(after, before)):
-            shorter = (
-                f"its replies have {reply_tokens(after):,.0f} tokens, and not {reply_tokens(before):,.0f}"
-            )
+        if not new.plan.traits.draws_reply_lengths and (way := does_less_work(new.medians, old.medians)):
+            before, after = reply_tokens(old.medians), reply_tokens(new.medians)
+            shorter = f"its replies have {after:,.0f} tokens, and not {before:,.0f}"
             how = shorter if way == "shorter_replies" else "it left out requests as too long"
             self._gap(way, f"{old.name}: the candidate does less work: {how}")
         # A doubt about some metrics only leaves those undecided.
-        doubts = {
-            doubt.code: doubt for record in new.accepted for doubt in record.doubts if doubt.covers("*")
-        }
+        doubts = {doubt.code: doubt for one in new.accepted for doubt in one.doubts if doubt.covers("*")}
         for code, doubt in doubts.items():
             if not any(record.has(code) for record in old.accepted):
                 self._gap(code, f"{old.name}: all figures of the candidate are in doubt: {doubt.text}")
@@ -153,10 +146,9 @@ class Pair:
         before, after = (_statuses(side.study, name) for _, side, name in self._roles)
         for check, old_status in before.items():
             status = after.get(check, "not run")
-            is_excused = (status == "not run" and not require_all) or (
-                status == "skipped" and check in scored
-            )
-            if old_status == "pass" and status not in ("pass", "unresolved") and not is_excused:
+            if (status == "not run" and not require_all) or (status == "skipped" and check in scored):
+                continue
+            if old_status == "pass" and status not in ("pass", "unresolved"):
                 self._gap("check", f"check {check} passed in the baseline; in the candidate: {status}")
 
     def _match_circumstances(self) -> None:
@@ -175,11 +167,6 @@ class Pair:
             # Hosts are numbered within a study, so their numbers say nothing across two.
             conditions.append(replace(circumstances(side.study)[name], name=f"the {role}", hosts=frozenset()))
         self.notes += [f"this could explain a difference: {text}" for text in other_explanations(*conditions)]
-
-
-def _load(side: Side, case: CaseResults) -> Load:
-    dropped = case.stats["dropped"].median if "dropped" in case.stats else None
-    return Load.of(case.plan, imported=side.study.manifest.imported, dropped=dropped)
 
 
 def _default_metrics(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
@@ -202,7 +189,7 @@ def _is_same_measurement(old: CaseResults, new: CaseResults) -> bool:
     )
     if before and after:
         return bool(before & after)
-    medians = [(old.stats[key].median, new.stats[key].median) for key in shared - WHOLE_NUMBERS]
+    medians = [(old.medians[key], new.medians[key]) for key in shared - WHOLE_NUMBERS]
     is_precise = any(round(median, 2) != median for median, _ in medians)  # short figures can agree by chance
     return is_precise and all(first == second for first, second in medians)
 

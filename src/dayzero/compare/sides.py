@@ -4,13 +4,9 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from dayzero.analysis import load
 from dayzero.analysis.environment import environment_facts
-from dayzero.analysis.results import CaseResults
 from dayzero.analysis.study import Study
 from dayzero.errors import DayzeroError
 from dayzero.files import bundled
@@ -34,11 +30,7 @@ class Side:
         stated = study.rounds[study.rounds["engine_version"] != ""]  # a rounds.csv has no records of starts
         for owner, versions in stated.groupby("deployment")["engine_version"]:
             self.facts[str(owner)].setdefault("Engine version", " / ".join(versions.unique()))
-        self._positions: dict[Any, Any] = study.matrix.groupby(["deployment", "case"]).indices
-
-    def row(self, case: CaseResults) -> pd.DataFrame:
-        """The case's row of `study.matrix`."""
-        return self.study.matrix.take(self._positions[case.deployment, case.name])
+        self.rows = study.matrix.groupby(["deployment", "case"])
 
 
 def read_side(name: str) -> Side:

@@ -74,18 +74,11 @@ def already_running(study: Study) -> Iterator[Values]:
 _PROBE = "The {probe} probe on {deployment} ({status}): {said:brief}."
 
 
-@caveat("warning", "Probe waived.", _PROBE, listed=3, see="probes")
-def probe_waived(study: Study) -> Iterator[Values]:
-    return _probes(study, waived=True)
-
-
-@caveat("warning", "Probe warning.", _PROBE, listed=3, see="probes")
-def probe_warning(study: Study) -> Iterator[Values]:
-    return _probes(study, waived=False)
-
-
-def _probes(study: Study, *, waived: bool) -> Iterator[Values]:
+@caveat("warning", "Probe warning.", _PROBE, listed=3, see="probes", code="probe_warning")
+@caveat("warning", "Probe waived.", _PROBE, listed=3, see="probes", code="probe_waived")
+def _probes(study: Study, code: str) -> Iterator[Values]:
     """Each probe comes once before any comes again, so that a page spells out different ones."""
+    waived = code == "probe_waived"
     probes = study.probes[study.probes["waived"] == waived].drop_duplicates(["deployment", "probe", "status"])
     if not waived:
         probes = probes[probes["status"].isin(["warn", "fail"])]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from statistics import median_high
 
 import pandas as pd
@@ -34,23 +33,14 @@ _LEAST_FIRST_EXTRA_S = 0.5
 Figures = dict[str, float]
 
 
-@dataclass(frozen=True)
 class _Case:
-    deployment: DeploymentResults
-    results: CaseResults
-
-    @cached_property
-    def rounds(self) -> dict[int, Figures]:
-        outcomes = self.results.rounds.items()
-        return {number: _figures(own, own.accepted) for number, own in outcomes if own.accepted}
-
-    @cached_property
-    def medians(self) -> Figures:
-        return medians(self.rounds.values())
-
-    @property
-    def steps_per_chunk(self) -> float:
-        return self.medians.get("tokens_per_chunk", 0) / self.medians.get("spec_acceptance_length", 1)
+    def __init__(self, deployment: DeploymentResults, results: CaseResults) -> None:
+        self.deployment, self.results = deployment, results
+        outcomes = results.rounds.items()
+        self.rounds = {number: _figures(own, own.accepted) for number, own in outcomes if own.accepted}
+        self.medians = medians(self.rounds.values())
+        tokens_per_step = self.medians.get("spec_acceptance_length") or 1
+        self.steps_per_chunk = self.medians.get("tokens_per_chunk", 0) / tokens_per_step
 
     def values(self, code: str, size: str) -> Values:
         """What every finding states. Its `round` is the one in which the metric `size` is greatest."""
@@ -123,12 +113,8 @@ def freeze(study: Study) -> list[Values]:
     for case in _cases(study):
         # A server that has preempted a request computes its prompt again, which the client cannot see.
         frozen = [own for own in case.rounds.values() if own.get("freezes") and not own.get("preemptions")]
-        if not frozen:
-            continue
-        lengths = [own["longest_freeze_ms"] for own in frozen]
-        found.append(
-            case.values("freeze", "longest_freeze_ms")
-            | {
+        if lengths := [own["longest_freeze_ms"] for own in frozen]:
+            extent = {
                 "rounds": len(frozen),
                 "of": len(case.rounds),
                 "most": max(own["freezes"] for own in frozen),
@@ -137,7 +123,7 @@ def freeze(study: Study) -> list[Values]:
                 "sets": _set_by_freezes(medians(frozen)),
                 "busy_host": any(map(was_disturbed, frozen)),
             }
-        )
+            found.append(case.values("freeze", "longest_freeze_ms") | extent)
     return _greatest_first(found, "longest_ms")
 
 

@@ -24,22 +24,6 @@ def _differing(cells: pd.DataFrame, margin: float) -> pd.DataFrame:
     return cells[differs & cells["ratio"].between(0, math.inf, "neither")]
 
 
-def _leads(study: Study, *, confirmed: bool) -> Iterator[Values]:
-    """For each metric and each deployment that is ahead of another: its lead, as a share of the other."""
-    leads: dict[tuple[str, str, str], list[tuple[float, str]]] = {}
-    for cell in _differing(study.comparisons, study.margin).to_dict("records"):
-        if cell["confirmed"] == confirmed:
-            leader, behind, ratio = cell["candidate"], cell["baseline"], cell["ratio"]
-            if (ratio > 1) != metric(cell["metric"]).higher_is_better:
-                leader, behind, ratio = behind, leader, 1 / ratio
-            leads.setdefault((cell["metric"], leader, behind), []).append((abs(ratio - 1), cell["case"]))
-    metrics = list(study.comparisons["metric"].unique())
-    for key, leader, behind in sorted(leads, key=lambda names: (metrics.index(names[0]), -len(leads[names]))):
-        shares, cases = zip(*sorted(leads[key, leader, behind], key=lambda lead: lead[0]), strict=True)
-        extent = {"case": cases[-1], "cases": len(cases), "least": shares[0], "most": shares[-1]}
-        yield {"metric": key, "deployment": leader, "behind": behind, **extent}
-
-
 def _lead(values: Values) -> str:
     shown = metric(values["metric"])
     direction = "higher" if shown.higher_is_better else "lower"
@@ -49,14 +33,22 @@ def _lead(values: Values) -> str:
     return f"{shown.label} is {direction} " + fill(f"on {{deployment}} than on {{behind}} {extent}.", values)
 
 
-@finding("info", "Confirmed differences.", _lead, listed=4, see="comparisons")
-def ahead(study: Study) -> Iterator[Values]:
-    return _leads(study, confirmed=True)
-
-
-@finding("info", "As measured once.", _lead, listed=4, see="comparisons")
-def ahead_once(study: Study) -> Iterator[Values]:
-    return _leads(study, confirmed=False)
+@finding("info", "As measured once.", _lead, listed=4, see="comparisons", code="ahead_once")
+@finding("info", "Confirmed differences.", _lead, listed=4, see="comparisons", code="ahead")
+def _leads(study: Study, code: str) -> Iterator[Values]:
+    """For each metric and each deployment that is ahead of another: its lead, as a share of the other."""
+    leads: dict[tuple[str, str, str], list[tuple[float, str]]] = {}
+    for cell in _differing(study.comparisons, study.margin).to_dict("records"):
+        if cell["confirmed"] == (code == "ahead"):
+            leader, behind, ratio = cell["candidate"], cell["baseline"], cell["ratio"]
+            if (ratio > 1) != metric(cell["metric"]).higher_is_better:
+                leader, behind, ratio = behind, leader, 1 / ratio
+            leads.setdefault((cell["metric"], leader, behind), []).append((abs(ratio - 1), cell["case"]))
+    metrics = list(study.comparisons["metric"].unique())
+    for key, leader, behind in sorted(leads, key=lambda names: (metrics.index(names[0]), -len(leads[names]))):
+        shares, cases = zip(*sorted(leads[key, leader, behind], key=lambda lead: lead[0]), strict=True)
+        extent = {"case": cases[-1], "cases": len(cases), "least": shares[0], "most": shares[-1]}
+        yield {"metric": key, "deployment": leader, "behind": behind, **extent}
 
 
 def _remedy(values: Values) -> str:
@@ -82,14 +74,14 @@ def not_confirmed(study: Study) -> Iterator[Values]:
     cells = _differing(study.comparisons, study.margin)
     cells = cells[~cells["confirmed"]]
     names = [name for name in study.names if name in {*cells["baseline"], *cells["candidate"]}]
-    cases = (case for case in study.cases if case.deployment in names and case.name in set(cells["case"]))
+    differing = set(cells["case"])
+    cases = [case for case in study.cases if case.deployment in names and case.name in differing]
     if all(case.plan.starts >= STARTS for case in cases):  # then only missing rounds keep it open
         return
-    planned = study.matrix[study.matrix["deployment"].isin(names) & study.matrix["case"].isin(cells["case"])]
     yield _cost_of_confirming(study, names) | {
         "imported": study.manifest.imported,
         "running": [name for name in names if study.deployment(name).plan.is_external],
-        "needs_rounds": bool(planned["planned_rounds"].min() < STARTS),
+        "needs_rounds": any(case.plan.rounds < STARTS for case in cases),
     }
 
 

@@ -82,22 +82,14 @@ def server_died(study: Study) -> Iterator[Values]:
 _FAILED_STARTS = "{failed} of {total:count start} of {deployment} failed: {said:brief}."
 
 
-@finding("problem", "Failed start.", _FAILED_STARTS, listed=4, see="starts")
-def start_failed(study: Study) -> Iterator[Values]:
-    return _failed_starts(study, recovered=False)
-
-
-@finding("warning", "Start tried again.", _FAILED_STARTS, listed=2, see="starts")
-def start_retried(study: Study) -> Iterator[Values]:
-    return _failed_starts(study, recovered=True)
-
-
-def _failed_starts(study: Study, *, recovered: bool) -> Iterator[Values]:
+@finding("problem", "Failed start.", _FAILED_STARTS, listed=4, see="starts", code="start_failed")
+@finding("warning", "Start tried again.", _FAILED_STARTS, listed=2, see="starts", code="start_retried")
+def _failed_starts(study: Study, code: str) -> Iterator[Values]:
     """A start with earlier settings, such as a typo since mended, is only in the table of starts."""
     for deployment in study.deployments:
         starts = deployment.current_starts
         errors = [start.error for start in starts if start.error]
-        if errors and recovered == (not starts[-1].error):
+        if errors and code == ("start_failed" if starts[-1].error else "start_retried"):
             counts = {"failed": len(errors), "total": len(starts)}
             yield {"deployment": deployment.name, **counts, "said": errors[-1]}
 
@@ -132,27 +124,14 @@ def soak_failures(study: Study) -> Iterator[Values]:
             yield case.where | {"failed": failed, "total": failed + completed, "said": said}
 
 
-@caveat(
-    "warning",
-    "Retried.",
-    "On {deployment}, a failed or interrupted attempt was retried for {results:list 4}.",
-    see="failed-rounds",
-)
-def retried(study: Study) -> Iterator[Values]:
-    return _replaced(study, valid=False)
+_AGAIN = "On {deployment}, a valid result was replaced by a later attempt for {results:list 4}."
+_RETRIED = "On {deployment}, a failed or interrupted attempt was retried for {results:list 4}."
 
 
-@caveat(
-    "warning",
-    "Measured again.",
-    "On {deployment}, a valid result was replaced by a later attempt for {results:list 4}.",
-    see="failed-rounds",
-)
-def measured_again(study: Study) -> Iterator[Values]:
-    return _replaced(study, valid=True)
-
-
-def _replaced(study: Study, *, valid: bool) -> Iterator[Values]:
+@caveat("warning", "Measured again.", _AGAIN, see="failed-rounds", code="measured_again")
+@caveat("warning", "Retried.", _RETRIED, see="failed-rounds", code="retried")
+def _replaced(study: Study, code: str) -> Iterator[Values]:
+    valid = code == "measured_again"
     for deployment in study.deployments:
         results = [
             name

@@ -1,14 +1,15 @@
 """The doubts and caveats in the records of rounds, checks and starts. Each keeps its own code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 
+from dayzero.analysis.results import DeploymentResults
 from dayzero.analysis.starts import CARD_TROUBLES
 from dayzero.analysis.study import Study
 from dayzero.findings.registry import Values, caveat, finding
 from dayzero.records.note_codes import CODES
 from dayzero.records.notes import Note
-from dayzero.wording import brief, grouped
+from dayzero.wording import brief
 
 _FOUND_FROM_METRICS = (
     "hits_below_ideal",
@@ -30,26 +31,32 @@ _TITLES = {
     "imported_caveat": "Noted in the file.",
 }
 """Where the code does not do as a title."""
+_OTHER_CODES = {"doubt": "other_doubt", "warning": "other_note", "info": "other_note"}
 _CANNOT_WIN = "The affected figures cannot win a comparison."
 
 
+def _noted(deployment: DeploymentResults) -> Iterator[tuple[str | None, Note]]:
+    """The notes of its accepted attempts and of the starts that served them, each with its case."""
+    for case in deployment.cases:
+        yield from ((case.name, note) for record in case.accepted for note in record.notes)
+    for group in deployment.groups.values():
+        yield from ((None, note) for note in (group.accepted.notes if group.accepted else ()))
+    for start in deployment.serving_starts:
+        yield from ((None, note) for note in (*start.caveats, *start.provenance.caveats))
+
+
 @lru_cache(maxsize=1)
-def _notes(study: Study) -> list[tuple[str, str | None, Note]]:
-    """The notes of the accepted attempts and of the starts that served them, with deployment and case."""
-    found: list[tuple[str, str | None, Note]] = []
+def _by_code(study: Study) -> dict[str, dict[object, Values]]:
+    """The first note with a code in each case stands for those of its other rounds."""
+    found: dict[str, dict[object, Values]] = {}
     for deployment in study.deployments:
-        for case in deployment.cases:
-            found += [(deployment.name, case.name, note) for record in case.accepted for note in record.notes]
-        checked = (group.accepted for group in deployment.groups.values() if group.accepted)
-        others = [note for record in checked for note in record.notes]
-        for start in deployment.serving_starts:
-            others += [*start.caveats, *start.provenance.caveats]
-        found += [(deployment.name, None, note) for note in others]
+        for case, note in _noted(deployment):
+            code, alike = note.code, case
+            if code not in CODES:  # the notes of other releases, which only their sentences tell apart
+                code, alike = _OTHER_CODES.get(note.severity, ""), note.text
+            values = {"deployment": deployment.name, "case": case, "note": note.values, "code": note.code}
+            found.setdefault(code, {}).setdefault((deployment.name, alike), values)
     return found
-
-
-def _values(deployment: str, case: str | None, note: Note) -> Values:
-    return {"deployment": deployment, "case": case, "note": note.values, "code": note.code}
 
 
 def _sentence(values: Values) -> str:
@@ -58,28 +65,10 @@ def _sentence(values: Values) -> str:
     return f"{where} {values['deployment']}: {brief(text, 400)}."
 
 
-def _with_code(code: str, study: Study) -> Iterator[Values]:
-    """The first note with this code in each case stands for those of its other rounds."""
-    own = (entry for entry in _notes(study) if entry[2].code == code)
-    for same in grouped(own, lambda entry: entry[:2]).values():
-        yield _values(*same[0])
-
-
-def _without_known_code(study: Study, severities: tuple[str, ...]) -> Iterator[Values]:
-    """The notes of other releases. Only their sentences tell them apart."""
-    own = (entry for entry in _notes(study) if entry[2].code not in CODES and entry[2].severity in severities)
-    for same in grouped(own, lambda entry: (entry[0], entry[2].text)).values():
-        yield _values(*same[0])
-
-
-@finding("doubt", "Doubtful figures.", _sentence, advice=_CANNOT_WIN, listed=3)
-def other_doubt(study: Study) -> Iterator[Values]:
-    return _without_known_code(study, ("doubt",))
-
-
-@caveat("info", "Noted.", _sentence, listed=6)
-def other_note(study: Study) -> Iterator[Values]:
-    return _without_known_code(study, ("warning", "info"))
+@finding("doubt", "Doubtful figures.", _sentence, advice=_CANNOT_WIN, listed=3, code="other_doubt")
+@caveat("info", "Noted.", _sentence, listed=6, code="other_note")
+def _with_code(study: Study, code: str) -> Iterable[Values]:
+    return _by_code(study).get(code, {}).values()
 
 
 for code, (severity, _) in CODES.items():
@@ -87,4 +76,5 @@ for code, (severity, _) in CODES.items():
         title = _TITLES.get(code, f"{code.replace('_', ' ').capitalize()}.")
         kind = partial(finding, advice=_CANNOT_WIN) if severity == "doubt" else caveat
         listed, see = 4 if code == "imported_caveat" else 1, "resources" if code in CARD_TROUBLES else ""
-        kind(severity, title, _sentence, listed=listed, see=see)(partial(_with_code, code), code)
+        # A partial is of no module here, and so these are listed after the other findings of their severity.
+        kind(severity, title, _sentence, listed=listed, see=see, code=code)(partial(_with_code))

@@ -5,6 +5,7 @@ The report opens with each warning here.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import wraps
 from statistics import median
 
 from dayzero.analysis.attempts import durations
@@ -30,11 +31,12 @@ def caution(title: str, sentence: str, severity: Severity = "warning") -> Callab
     """Register a finding about the recommended deployment. Without one, it is not looked for."""
 
     def register(find: AboutBest) -> AboutBest:
+        @finding(severity, title, sentence, "recommendation")
+        @wraps(find)
         def about_best(study: Study) -> Iterator[Values]:
             if (found := study.recommendation) and (best := found.best):
                 yield from ({"deployment": best.name} | values for values in find(study, found, best))
 
-        finding(severity, title, sentence, "recommendation")(about_best, find.__name__)
         return find
 
     return register

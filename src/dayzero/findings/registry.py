@@ -5,12 +5,15 @@ To add one, write a function in any module of this package. Its name is the code
     @finding("warning", "Retried.", "On {deployment}, {rounds:count round} ran again.", see="failed-rounds")
     def retried(study: Study) -> Iterator[Values]:
         yield {"deployment": "vllm", "rounds": 2}
+
+Codes may share a function. Each decorator then states its `code`, which the function is given as well.
+Among codes of one severity, that of the lower decorator is listed first.
 """
 
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
@@ -29,7 +32,7 @@ Values = dict[str, Any]
 A page merges findings that differ only in `deployment`, so a sentence should also read well with "a and b".
 """
 Section = Literal["opening", "recommendation", "findings", "caveats"]
-Finder = Callable[["Study"], Iterable[Values]]
+Finder = Callable[..., Iterable[Values]]
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,10 @@ class Kind:
     code: str = ""
     find: Finder = lambda study: ()
 
-    def __call__(self, find: Finder, code: str = "") -> Finder:
-        code = code or find.__name__
-        KINDS[code] = replace(self, code=code, find=find)
+    def __call__(self, find: Finder) -> Finder:
+        code = self.code or find.__name__
+        own = wraps(find)(partial(find, code=code)) if self.code else find
+        KINDS[code] = replace(self, code=code, find=own)
         return find
 
     def say(self, values: Values) -> str:

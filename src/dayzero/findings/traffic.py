@@ -8,7 +8,6 @@ from dayzero.analysis.speculation import on_random_words, reports_drafts, specul
 from dayzero.analysis.study import Study
 from dayzero.findings.registry import Values, caveat, finding
 from dayzero.rules.hits import is_below_ideal
-from dayzero.rules.likeness import Load
 from dayzero.rules.work import does_less_work, reply_tokens
 from dayzero.wording import grouped
 
@@ -99,8 +98,8 @@ def unlike_cases(study: Study) -> Iterator[Values]:
     return ({"case": name} for name in labels.index[labels > 1])
 
 
-def _unlike_options(study: Study, cases: list[CaseResults]) -> list[str]:
-    options = [Load.of(case.plan, imported=study.manifest.imported).options for case in cases]
+def _unlike_options(cases: list[CaseResults]) -> list[str]:
+    options = [case.sent.options for case in cases]
     keys = dict.fromkeys(key for own in options for key in own)
     return [key for key in keys if any(own.get(key) != options[0].get(key) for own in options)]
 
@@ -108,7 +107,7 @@ def _unlike_options(study: Study, cases: list[CaseResults]) -> list[str]:
 @caveat("warning", "Different requests.", "In {case}, the deployments differ in {options:list}.")
 def unlike_requests(study: Study) -> Iterator[Values]:
     for cases in _compared(study):
-        if options := _unlike_options(study, cases):
+        if options := _unlike_options(cases):
             yield {"case": cases[0].name, "options": options}
 
 
@@ -122,7 +121,7 @@ def unlike_prompts(study: Study) -> Iterator[Values]:
             # Searches take different numbers of steps, and so of prompts.
             if outcome.accepted and outcome.accepted.prompts_sha256 and case.plan.kind != "slo"
         }
-        if len(hashes) > len({number for number, _ in hashes}) and not _unlike_options(study, cases):
+        if len(hashes) > len({number for number, _ in hashes}) and not _unlike_options(cases):
             yield {"case": cases[0].name}
 
 

@@ -48,7 +48,7 @@ class Screening:
         """Whether a deployment, or one of its cases, is to be measured in full, as far as is known now."""
         if not (decision := self.decisions.get(deployment)):
             return True
-        is_finalist = decision.status == "finalist" or self.evidence[deployment].is_recipe
+        is_finalist = decision.status == "finalist" or decision.evidence.is_recipe
         return is_finalist and case not in decision.skipped
 
     def narrowed(self, plan: PlannedDeployment) -> PlannedDeployment:
@@ -59,20 +59,16 @@ class Screening:
         if decision.status == "finalist":
             cases = [case for case in plan.cases if case.name not in decision.skipped]
             return plan.model_copy(update={"cases": cases})
-        ran = self.evidence[plan.name].gates_done
-        checks = {group: key for group, key in plan.checks.items() if group in ran}
+        checks = {group: key for group, key in plan.checks.items() if group in decision.evidence.gates_done}
         return plan.model_copy(update={"cases": [], "checks": checks})
 
     def record(self) -> ScreeningRecord:
-        stored = [
-            StoredDecision(
-                deployment=name,
-                status=decision.status,
-                reason=decision.reason,
-                skipped=decision.skipped if decision.status == "finalist" else [],
+        stored = []
+        for name, own in self.decisions.items():
+            skipped = own.skipped if own.status == "finalist" else []
+            stored.append(
+                StoredDecision(deployment=name, status=own.status, reason=own.reason, skipped=skipped)
             )
-            for name, decision in self.decisions.items()
-        ]
         return ScreeningRecord(decisions=stored)
 
     def store(self, results: ResultsDir) -> None:

@@ -1,7 +1,6 @@
 """Tables as plain text for a terminal. `bench` and `status` import this, so it needs no pandas."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from dayzero.records.catalogue import metric
 from dayzero.wording import printable
@@ -9,16 +8,13 @@ from dayzero.wording import printable
 _LEAST_WIDTH = 7
 
 
-@dataclass(frozen=True)
 class Columns:
     """Columns of figures. Their widths are fixed, so that rows can be printed one by one."""
 
-    titles: Mapping[str, str]
-    """By metric."""
-
-    @property
-    def header(self) -> str:
-        return self._joined(list(self.titles.values()))
+    def __init__(self, titles: Mapping[str, str]) -> None:
+        self.titles = titles
+        """By metric."""
+        self.header = self._joined(list(titles.values()))
 
     def row(self, figures: Mapping[str, float | None]) -> str:
         return self._joined([metric(key).number(figures.get(key)) for key in self.titles])

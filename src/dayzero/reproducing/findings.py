@@ -1,11 +1,9 @@
 """Says which of the original's findings a reproduction confirms, and what differed in the environment."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import itemgetter
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from dayzero.analysis import load
 from dayzero.analysis.study import Study
@@ -13,8 +11,7 @@ from dayzero.compare.pairs import Pair
 from dayzero.compare.sides import Side
 from dayzero.compare.verdicts import Comparison, compare_sides
 from dayzero.publishing.audits.values import fits
-from dayzero.records.layout import RECOMMENDATION, ResultsDir
-from dayzero.report.files import recommendation_file
+from dayzero.records.layout import ResultsDir
 from dayzero.reproducing.values import PLACEHOLDER
 from dayzero.wording import count, fixed, listing, printable
 
@@ -24,47 +21,43 @@ _cell = itemgetter("baseline", "candidate", "case", "metric")
 _CLAIMS = {"better": "is better than", "worse": "is worse than", "same": "is the same as"}
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     kind: Literal["recommendation", "comparison", "check"]
     outcome: FindingStatus
     text: str
 
 
-@dataclass(frozen=True)
 class Reproduction:
-    findings: list[Finding]
-    comparison: Comparison
-
-    @property
-    def succeeded(self) -> bool:
-        return not any(finding.outcome in ("did not hold", "not measured") for finding in self.findings)
-
-
-def compare_with_original(original: ResultsDir, repeated: ResultsDir) -> Reproduction:
-    before, after = load(original), load(repeated)
-    sides = Side("the original", before), Side("the reproduction", after)
-    findings = [*_recommendation(before, after), *_comparisons(before, after), *_checks(before, after)]
-    return Reproduction(findings, compare_sides(*sides, before.margin))
+    def __init__(self, original: ResultsDir, repeated: ResultsDir) -> None:
+        before, after = load(original), load(repeated)
+        self.findings = [
+            *_recommendation(before, after),
+            *_comparisons(before, after),
+            *_checks(before, after),
+        ]
+        self.succeeded = not any(one.outcome in ("did not hold", "not measured") for one in self.findings)
+        sides = Side("the original", before), Side("the reproduction", after)
+        self.comparison = compare_sides(*sides, before.margin)
 
 
 def _recommendation(before: Study, after: Study) -> Iterator[Finding]:
     """Test the original's choice again. It holds if the two share a deployment, tied ones included."""
-    old, new = (json.loads(recommendation_file(study).get(RECOMMENDATION, "{}")) for study in (before, after))
-    if not old.get("deployment"):
+    old, new = before.recommendation, after.recommendation
+    if not (old and old.best):
         return
-    chosen = [old["deployment"], *old["tied"]]
+    chosen = [old.best.name, *old.tied]
     text = f"the goal is best met by {listing(chosen)}"
-    if new.get("deployment") and {new["deployment"], *new["tied"]} & set(chosen):
+    if new and new.best and {new.best.name, *new.tied} & set(chosen):
         # A winner that now only ties is like a comparison that is now unresolved.
-        is_open = bool(new["tied"] and not old["tied"])
-        yield Finding("recommendation", "not settled" if is_open else "held", text)
+        yield Finding("recommendation", "not settled" if new.tied and not old.tied else "held", text)
     elif not new or not set(chosen) & set(after.rounds["deployment"]):
         yield Finding("recommendation", "not measured", text)
-    elif new.get("status") == "undecided":
+    elif new.status == "undecided":
         yield Finding("recommendation", "not settled", text)
     else:
-        yield Finding("recommendation", "did not hold", f"{text}, now by {new['deployment'] or 'none'}")
+        yield Finding(
+            "recommendation", "did not hold", f"{text}, now by {new.best.name if new.best else 'none'}"
+        )
 
 
 def _comparisons(before: Study, after: Study) -> Iterator[Finding]:

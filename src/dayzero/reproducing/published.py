@@ -163,9 +163,8 @@ class PublishedStudy:
         for planned, deployment in self._originals(study):
             original = {case.name: case.pins for case in planned.cases}
             for case in deployment.matrix:
-                if (source := case.dataset or case.trace) and case_pins(study, case) != original.get(
-                    case.name
-                ):
+                source = case.dataset or case.trace
+                if source and case_pins(study, case) != original.get(case.name):
                     names.add(source.name)
         return sorted(names)
 

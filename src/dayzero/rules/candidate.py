@@ -44,7 +44,7 @@ class Candidate:
     answer: Answer
     by_capacity: bool = False
     """Whether `answer` has the searches that a demand adds. If no deployment has any, it has the ladder."""
-    screened: Answer = field(default_factory=lambda: Answer([]))
+    screened: Answer = field(default_factory=Answer)
     """The one round of each load that screened it. It supports no recommendation."""
     loads: Sequence[Load] = ()
     """Its ladder and its searches, or else its screening."""

@@ -76,15 +76,9 @@ class Choice:
             others = (candidate for candidate in self._sound if candidate is not leader)
             if leader.answer.shows(goal) or all(_is_beaten(other, leads) for other in others):
                 self.leader, self.leads = leader, leads
-
-    @property
-    def best(self) -> Candidate | None:
+        self.best = None if self.open_questions else self.leader
         """What to deploy. None unless the status is `recommended` or `tied`."""
-        return None if self.open_questions else self.leader
-
-    @property
-    def tied(self) -> list[str]:
-        return [name for name, lead in self.leads.items() if self.best and lead.standing == "tied"]
+        self.tied = [name for name, lead in self.leads.items() if self.best and lead.standing == "tied"]
 
     @property
     def status(self) -> Literal["recommended", "tied", "undecided", "none"]:
@@ -170,10 +164,8 @@ class Choice:
                 rows.append((candidate.name, start, reading.rate / size, _upper(candidate, reading) / size))
         values = pd.DataFrame(rows, columns=["deployment", "start", "value", "upper"])
         cells = describe_cells(values.assign(label="", case="", metric="request_throughput"))
-        is_leader = cells["deployment"] == leader.name
-        pairs = cells[is_leader].merge(
-            cells[~is_leader], on=["label", "case", "metric"], suffixes=("_a", "_b")
-        )
+        own, others = cells[cells["deployment"] == leader.name], cells[cells["deployment"] != leader.name]
+        pairs = own.merge(others, on=["label", "case", "metric"], suffixes=("_a", "_b"))
         for row in judge(pairs, self._margin).to_dict("records"):
             other, confirmed = self.candidates[row["candidate"]], row["confirmed"]
             is_narrow = row["low"] >= 1 / TIE and row["high"] <= TIE

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from statistics import median
 from typing import Literal
 
@@ -87,28 +87,21 @@ class Reading:
         return self.outcome in MISSES
 
 
-@dataclass(frozen=True)
 class Load:
     """The rounds of one case on one deployment."""
 
-    readings: list[Reading]
-
-    @property
-    def case(self) -> PlannedCase:
-        return self.readings[0].case
-
-    @property
-    def is_search(self) -> bool:
-        return self.case.kind == "slo"
-
-    @property
-    def kept(self) -> bool:
+    def __init__(self, readings: list[Reading]) -> None:
+        self.readings, self.case = readings, readings[0].case
+        self.is_search = self.case.kind == "slo"
+        self.kept = all(reading.kept for reading in readings)
         """Whether every round kept the goal. A replica in service gets no second try either."""
-        return all(reading.kept for reading in self.readings)
-
-    @property
-    def missed(self) -> bool:
-        return any(reading.missed for reading in self.readings)
+        self.missed = any(reading.missed for reading in readings)
+        rates = [reading.rate for reading in readings]
+        self.rate = min(rates) if self.is_search else median(rates)
+        """The median of its rounds. A search has the rate that every one of its rounds confirmed."""
+        self.worst = max(readings, key=lambda reading: (reading.missed, not reading.kept, reading.excess))
+        self.distance = self.worst.outcome != "over_limit", self.worst.excess
+        """Sorts missed loads from the nearest. An overload or a failure is further than any latency."""
 
     @property
     def is_clearly_missed(self) -> bool:
@@ -117,21 +110,6 @@ class Load:
             return True
         excess = median(reading.excess for reading in self.readings)
         return all(reading.missed for reading in self.readings) and excess > 1 + NOISE
-
-    @property
-    def rate(self) -> float:
-        """The median of its rounds. A search has the rate that every one of its rounds confirmed."""
-        rates = [reading.rate for reading in self.readings]
-        return min(rates) if self.is_search else median(rates)
-
-    @property
-    def worst(self) -> Reading:
-        return max(self.readings, key=lambda reading: (reading.missed, not reading.kept, reading.excess))
-
-    @property
-    def distance(self) -> tuple[bool, float]:
-        """Sorts missed loads from the nearest. An overload or a failure is further than any latency."""
-        return self.worst.outcome != "over_limit", self.worst.excess
 
     @property
     def sample(self) -> tuple[int, int]:
@@ -157,28 +135,21 @@ class Load:
         return {latency: typical[latency] for latency in self.readings[0].figures.latencies_ms}
 
 
-@dataclass(frozen=True)
 class Answer:
     """All rounds of one deployment, judged by a goal."""
 
-    loads: list[Load]
-    """From the lightest to the heaviest."""
-
-    @property
-    def best(self) -> Load | None:
+    def __init__(self, readings: Iterable[Reading] = ()) -> None:
+        by_case = grouped(readings, lambda reading: reading.case.name)
+        self.loads = sorted(map(Load, by_case.values()), key=lambda load: load.case.load)
+        """From the lightest to the heaviest."""
+        self.best = max((load for load in self.loads if load.kept), key=attrgetter("rate"), default=None)
         """The load with the highest rate among those that kept the goal."""
-        return max((load for load in self.loads if load.kept), key=lambda load: load.rate, default=None)
-
-    @property
-    def rate(self) -> float:
+        self.rate = self.best.rate if self.best else 0
         """The requests a second that one replica was shown to keep within the goal, or 0."""
-        return self.best.rate if self.best else 0
-
-    @property
-    def nearest(self) -> Load | None:
+        self.nearest = min(
+            (one for one in self.loads if one.missed), key=attrgetter("distance"), default=None
+        )
         """Of the loads that missed, the one that came nearest to the limits."""
-        missed = (load for load in self.loads if load.missed)
-        return min(missed, key=lambda load: load.distance, default=None)
 
     def shows(self, goal: Goal) -> bool:
         return any(load.shows(goal) for load in self.loads)
@@ -200,17 +171,12 @@ def bears_on(goal: Goal, case: PlannedCase) -> bool:
     return case.name == goal.capacity_case or goal.covers(case.family, case.name)
 
 
-def answer(readings: Iterable[Reading]) -> Answer:
-    by_case = grouped(readings, lambda reading: reading.case.name)
-    return Answer(sorted(map(Load, by_case.values()), key=lambda load: load.case.load))
-
-
 def guess_capacity(goal: Goal, readings: Sequence[Reading]) -> Guess:
     """Take the rate that earlier starts confirmed, or else a little under what the ladder kept."""
     if confirmed := [one.rate for one in readings if one.kept and one.case.name == goal.capacity_case]:
         return Guess(min(confirmed), was_confirmed=True)
     ladder = [one for one in readings if one.case.name != goal.capacity_case and one.rate]
-    rate = answer(ladder).rate or min((one.rate for one in ladder), default=1)
+    rate = Answer(ladder).rate or min((one.rate for one in ladder), default=1)
     return Guess(float(f"{_SHARE_UNDER_ARRIVALS * rate:.3g}"))
 
 

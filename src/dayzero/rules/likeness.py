@@ -86,16 +86,3 @@ class Load:
 def _spells_out_our_default(key: str, value: object) -> bool:
     """Other tools need settings for random prompts of fixed lengths, which our cases send by default."""
     return (key == "dataset" and str(value).startswith("random")) or (key, value) == ("random_range_ratio", 1)
-
-
-def comparable_groups(loads: Mapping[int, Load]) -> list[list[int]]:
-    """Sort the numbers of cases with one name into groups in which any two may be compared."""
-    groups: list[list[int]] = []
-    for number, load in loads.items():
-        for group in groups:
-            if not any(load.differences(loads[member]) for member in group):
-                group.append(number)
-                break
-        else:
-            groups.append([number])
-    return groups

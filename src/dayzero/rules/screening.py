@@ -25,7 +25,7 @@ _Dropped = Literal["failed_start", "failed_gate", "failed_round", "misses_goal",
 _Untried = Literal["budget", "no_reference"]
 _Pending = Literal["unscreened", "awaits_reference", "waiting"]
 Reason = Literal[_Finalist, _Dropped, _Untried, _Pending]
-_STATUS: dict[Status, object] = dict(
+_REASONS: dict[Status, object] = dict(
     zip(get_args(Status), (_Finalist, _Dropped, _Untried, _Pending), strict=True)
 )
 UNSCREENED = ("unscreened", "awaits_reference")
@@ -68,77 +68,42 @@ class Evidence:
     """An estimate of the server time of its full measurement, or 0 if there is none."""
 
 
-@dataclass(frozen=True)
 class Decision:
-    deployment: str
-    reason: Reason
-    detail: str = ""
-    """The error, or the failed checks."""
-    readings: list[Reading] = field(default_factory=list)
-    """The loads that were screened. They choose the finalists, and no recommendation is based on them."""
-    skipped: list[str] = field(default_factory=list)
-    """Of a finalist: the loads that are not measured, because a lighter one ended its ladder."""
-    next_subject: str = ""
-    """What its screening would do next: a group of checks, or else a round."""
-    next_case: str = ""
-    """That, if it is a round."""
-    further_case: str = ""
-    """A round that is worth measuring while the server is up, but not worth starting the server for."""
+    """The screened loads of one deployment, and what becomes of it. `decide` gives it its `reason`.
+
+    Every score is a rate divided by the size of a replica.
+    """
+
+    def __init__(self, goal: Goal, evidence: Evidence) -> None:
+        self.deployment, self.evidence, self._demand = evidence.name, evidence, goal.demand
+        self.reason: Reason = "unscreened"
+        self.detail = ""
+        """The error, or the failed checks."""
+        self.next_subject = self.next_case = ""
+        """The group of checks or the round that its screening would do next; and that, if it is a round."""
+        self.while_up = ""
+        """The gate or case to run next while its server is up. An empty string ends the screening."""
+        self.readings, stop = _climb(goal, evidence.steps)
+        """They choose the finalists, and no recommendation is based on them."""
+        self.rate = max((reading.rate for reading in self.readings if reading.kept), default=0)
+        """The highest rate that its screening kept within the goal, in requests a second, or 0."""
+        self.stop = stop
+        """The first step without a reading. None if the ladder ended at its top, or far past the limits."""
+        self.has_failed = bool(stop and stop.failure and (stop.crashed or not self.readings))
+        """Whether the first load failed or the server crashed. Any other failure only ends the ladder."""
+        is_clear_miss = bool(self.readings) and not _chance_to_keep(self.readings[-1])
+        self.is_climbed = not stop or bool(stop.failure) or is_clear_miss
+        """Whether enough loads are screened. A clear miss is enough, though a running server goes on."""
+        gated = evidence.failed_gates or evidence.gates_to_run or evidence.reference != "ready"
+        self.is_sound = self.is_climbed and not self.has_failed and not gated
+        self.is_measured = all(step.is_measured for step in evidence.steps[: len(self.readings)])
+        above = evidence.steps[len(self.readings) :] if self.is_climbed and self.readings else []
+        self.skipped = [step.case.name for step in above if not step.is_measured]
+        """Of a finalist: the loads that are not measured, because a lighter one ended its ladder."""
 
     @property
     def status(self) -> Status:
-        return next(status for status, reasons in _STATUS.items() if self.reason in get_args(reasons))
-
-    @property
-    def while_up(self) -> str:
-        """The gate or case to run next while its server is up. An empty string ends the screening."""
-        return self.next_subject if self.reason == "unscreened" else self.further_case
-
-    @property
-    def rate(self) -> float:
-        """The highest rate that its screening kept within the goal, in requests a second, or 0."""
-        return max((reading.rate for reading in self.readings if reading.kept), default=0)
-
-
-class _Ladder:
-    """The screened loads of one deployment. Every score is a rate divided by the size of a replica."""
-
-    def __init__(self, goal: Goal, evidence: Evidence) -> None:
-        self.evidence, self._demand = evidence, goal.demand
-        self.readings: list[Reading] = []
-        self.stop: Step | None = None
-        """The first step without a reading. None if the ladder ended at its top, or far past the limits."""
-        for step in evidence.steps:
-            if not (reading := step.reading):
-                self.stop = step
-                break
-            if _may_be_only_a_burst(goal, reading):
-                reading = replace(reading, outcome="unresolved")
-            self.readings.append(reading)
-            if reading.outcome == "overloaded" or (reading.missed and reading.excess >= _STOP_EXCESS):
-                break
-
-    @property
-    def has_failed(self) -> bool:
-        """Whether the first load failed or the server crashed. Any other failure only ends the ladder."""
-        return bool(self.stop and self.stop.failure and (self.stop.crashed or not self.readings))
-
-    @property
-    def is_climbed(self) -> bool:
-        """Whether enough loads are screened. A clear miss is enough, though a running server goes on."""
-        if not self.stop or self.stop.failure:
-            return True
-        return bool(self.readings) and not _chance_to_keep(self.readings[-1])
-
-    @property
-    def is_sound(self) -> bool:
-        evidence = self.evidence
-        gated = evidence.failed_gates or evidence.gates_to_run or evidence.reference != "ready"
-        return self.is_climbed and not self.has_failed and not gated
-
-    @property
-    def is_measured(self) -> bool:
-        return all(step.is_measured for step in self.evidence.steps[: len(self.readings)])
+        return next(status for status, reasons in _REASONS.items() if self.reason in get_args(reasons))
 
     @property
     def sure_score(self) -> float:
@@ -175,6 +140,19 @@ class _Ladder:
         return self.evidence.size * math.ceil(self._demand / rate) if rate else math.inf
 
 
+def _climb(goal: Goal, steps: Sequence[Step]) -> tuple[list[Reading], Step | None]:
+    readings: list[Reading] = []
+    for step in steps:
+        if not (reading := step.reading):
+            return readings, step
+        if _may_be_only_a_burst(goal, reading):
+            reading = replace(reading, outcome="unresolved")
+        readings.append(reading)
+        if reading.outcome == "overloaded" or (reading.missed and reading.excess >= _STOP_EXCESS):
+            break
+    return readings, None
+
+
 def _may_be_only_a_burst(goal: Goal, reading: Reading) -> bool:
     """Whether a closed loop broke only the limit on TTFT, which arrivals at the same rate may keep.
 
@@ -203,39 +181,34 @@ def _chance_to_keep(reading: Reading) -> float:
 
 def decide(goal: Goal, candidates: Sequence[Evidence]) -> dict[str, Decision]:
     """Decide on each recipe and candidate, by name. No order of screening is assumed."""
-    ladders = [_Ladder(goal, evidence) for evidence in candidates]
+    ladders = [Decision(goal, evidence) for evidence in candidates]
     best = max((ladder.sure_score for ladder in ladders if ladder.is_sound), default=0)
     has_time = _has_time_to_screen(goal, candidates)
-    decisions = {ladder: _judge(ladder, best, has_time=has_time) for ladder in ladders}
-    reasons = {ladder: decision.reason for ladder, decision in decisions.items()}
-    if not any(reason in UNSCREENED for reason in reasons.values()):
-        reasons |= _choose(goal, reasons, best)
-    for ladder, reason in reasons.items():
-        is_measured = reason not in get_args(_Finalist) and ladder.is_sound and ladder.is_measured
-        decisions[ladder] = replace(decisions[ladder], reason="measured" if is_measured else reason)
-    return {decision.deployment: decision for decision in decisions.values()}
+    for ladder in ladders:
+        ladder.reason, ladder.detail = _verdict(ladder, best, has_time=has_time)
+        _plan_next(ladder)
+        if ladder.evidence.is_recipe and ladder.reason not in UNSCREENED:
+            ladder.reason = "recipe"
+    if not any(ladder.reason in UNSCREENED for ladder in ladders):
+        _choose(goal, ladders, best)
+    for ladder in ladders:
+        if ladder.status != "finalist" and ladder.is_sound and ladder.is_measured:
+            ladder.reason = "measured"
+    return {ladder.deployment: ladder for ladder in ladders}
 
 
-def _judge(ladder: _Ladder, best: float, *, has_time: bool) -> Decision:
+def _plan_next(ladder: Decision) -> None:
+    gates, stop = ladder.evidence.gates_to_run, ladder.stop
+    if ladder.reason in ("unscreened", "failed_start"):
+        ladder.next_case = stop.case.name if stop and not gates else ""
+        ladder.next_subject = gates[0] if gates else ladder.next_case
+        ladder.while_up = ladder.next_subject if ladder.reason == "unscreened" else ""
+    elif ladder.reason == "waiting" and stop and not stop.failure:
+        ladder.while_up = stop.case.name  # worth measuring, but not worth starting the server for
+
+
+def _verdict(ladder: Decision, best: float, *, has_time: bool) -> tuple[Reason, str]:
     """Decide from its own evidence and the best score. A sound candidate near the best is `waiting`."""
-    evidence, stop = ladder.evidence, ladder.stop
-    reason, detail = _verdict(ladder, best, has_time=has_time)
-    gates = evidence.gates_to_run if reason in ("unscreened", "failed_start") else []
-    next_case = stop.case.name if stop and reason in ("unscreened", "failed_start") and not gates else ""
-    above = evidence.steps[len(ladder.readings) :] if ladder.is_climbed and ladder.readings else []
-    return Decision(
-        evidence.name,
-        "recipe" if evidence.is_recipe and reason not in UNSCREENED else reason,
-        detail,
-        ladder.readings,
-        skipped=[step.case.name for step in above if not step.is_measured],
-        next_subject=gates[0] if gates else next_case,
-        next_case=next_case,
-        further_case=stop.case.name if reason == "waiting" and stop and not stop.failure else "",
-    )
-
-
-def _verdict(ladder: _Ladder, best: float, *, has_time: bool) -> tuple[Reason, str]:
     evidence, stop = ladder.evidence, ladder.stop
     failure = f"{stop.case.name}: {stop.failure}" if stop and stop.failure else ""
     if evidence.failed_gates:
@@ -269,29 +242,27 @@ def _has_time_to_screen(goal: Goal, candidates: Sequence[Evidence]) -> bool:
     return mean(screening or [0]) + full <= _seconds_left(goal, candidates)
 
 
-def _choose(goal: Goal, so_far: dict[_Ladder, Reason], best: float) -> dict[_Ladder, Reason]:
+def _choose(goal: Goal, ladders: list[Decision], best: float) -> None:
     """Choose the likeliest winners, as many as the goal and its budget allow.
 
     Places that those near the best leave free go to those that one unlucky start may have put behind, and
     to replicas of a size that suits a low demand.
     """
-    least_fleet = min((one.fleet for one in so_far if one.is_sound and one.likely_score), default=math.inf)
-    near = [ladder for ladder, reason in so_far.items() if reason == "waiting"]
+    least_fleet = min((one.fleet for one in ladders if one.is_sound and one.likely_score), default=math.inf)
+    near = [ladder for ladder in ladders if ladder.reason == "waiting"]
     reserves = [
         ladder
-        for ladder, reason in so_far.items()
-        if (reason, ladder.evidence.reference) == ("cannot_win", "ready")
+        for ladder in ladders
+        if (ladder.reason, ladder.evidence.reference) == ("cannot_win", "ready")
         and not ladder.evidence.gates_to_run
         and all(map(_is_of_this_release, ladder.readings))
         and (ladder.hoped_score * START_LUCK >= best or (goal.demand and ladder.fleet <= least_fleet))
     ]
-    places, seconds_left = goal.finalists, _seconds_left(goal, [ladder.evidence for ladder in so_far])
-    reasons: dict[_Ladder, Reason] = {}
+    places, seconds_left = goal.finalists, _seconds_left(goal, [ladder.evidence for ladder in ladders])
     for ladder in sorted([*near, *reserves], key=lambda ladder: (ladder.fleet, -ladder.likely_score)):
         if places and ladder.evidence.full_s <= seconds_left:
-            reasons[ladder] = "contender"
+            ladder.reason = "contender"
             places -= 1
             seconds_left -= ladder.evidence.full_s
         elif ladder in near:
-            reasons[ladder] = "budget" if places else "outranked"
-    return reasons
+            ladder.reason = "budget" if places else "outranked"
