@@ -57,6 +57,8 @@ def test_a_run_that_was_stopped_is_told_to_go_on_and_not_to_set_what_it_has(benc
         shutil.rmtree(made.results.folder / f"fast/chat-capacity/attempts/round{3 - number}-1")
         (made.results.folder / f"fast/chat-capacity/round{3 - number}.json").unlink()
     assert (made.stored()["replicas"], made.questions()) == (None, ["incomplete"])
+    # A start of 65 s, and four rounds of 10 s.
+    assert made.stored()["undecided"][0]["seconds"] == pytest.approx(rounds_left * 105, rel=0.15)
     assert "not_confirmed" not in set(made.load().findings["code"])
 
 

@@ -286,6 +286,9 @@ def _seconds(study: Study, found: Choice, values: Values) -> float | None:
             case "no_capacity" if rates:
                 searched = USUAL_REQUESTS + (DEFAULT_STARTS - 1) * USUAL_REQUESTS_TO_CONFIRM
                 total += DEFAULT_STARTS * start_s + searched / median(rates)
+            case "incomplete":
+                left = (len(case.rounds) - len(case.accepted) for case in study.deployment(name).cases)
+                total += min(max([1, *left]), have) * one_start_s
             case "fidelity_unresolved":  # only the user knows by how much the budget will be raised
                 return None
             case "too_few_requests":
