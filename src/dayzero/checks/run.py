@@ -14,6 +14,7 @@ from dayzero.checks.groups import agreement, code, errors, reasoning, recall, te
 from dayzero.checks.verdicts import CannotCheck, NoAnswer, Verdict, verdict_of
 from dayzero.engines.endpoint import Endpoint
 from dayzero.errors import DayzeroError
+from dayzero.judging.comparing_groups import COMPARING_GROUPS
 from dayzero.media.parts import ContentPart, media_part
 from dayzero.progress import Say
 from dayzero.records import definitions
@@ -56,7 +57,7 @@ def run_group(
     results = []
     for result in running:
         results.append(result)
-        if group != "fidelity":  # it has no verdicts to show yet
+        if group not in COMPARING_GROUPS:  # those have no verdicts to show yet
             printable = "".join(letter if letter.isprintable() else " " for letter in result.detail)
             say(f"{result.group}.{result.check}: {result.status}: {printable}")
     return results

@@ -9,7 +9,7 @@ import typer
 
 from dayzero.analysis.results import Stat
 from dayzero.cli.results import DEFAULT_FILES
-from dayzero.judging.fidelity import StoredFidelity
+from dayzero.judging.comparing_groups import COMPARING_GROUPS
 from dayzero.pipeline.estimate import estimate, work_ahead
 from dayzero.pipeline.progress_lines import GOAL_WORDS, against_goal, capacity_text, tally
 from dayzero.pipeline.run import runs_under_way
@@ -42,7 +42,8 @@ class _Standing:
     def __init__(self, work: Work, running: set[str]) -> None:
         self.work, self.study, self.running = work, work.study, running
         self._tasks = grouped(work.wanted, lambda task: task.deployment)
-        self._fidelity = StoredFidelity(work.results, list(work.plans.values()), restorable=True)
+        plans = list(work.plans.values())
+        self._compared = [group.open(work.results, plans) for group in COMPARING_GROUPS.values()]
         self._blocks: dict[str, str] = {}
         """For each deployment whose remaining work was not run, the failure that kept it back."""
         self._starting: dict[str, str] = {}
@@ -124,7 +125,9 @@ class _Standing:
     def _results(self, tasks: Sequence[Task]) -> list[CheckResult]:
         """The results of some groups of checks on one deployment."""
         results = [result for task in tasks if (record := task.slot.accepted()) for result in record.results]
-        return self._fidelity.judged(tasks[0].deployment, results) if results else []
+        for stored in self._compared if results else []:
+            results = stored.judged(tasks[0].deployment, results)
+        return results
 
     def _case_cells(self, tasks: Sequence[Task]) -> tuple[str, str]:
         """The medians of one case's rounds, and what they show."""

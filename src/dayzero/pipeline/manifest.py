@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from dayzero.files import bundled, write_atomic
-from dayzero.judging.fidelity import planned_fidelity
+from dayzero.judging.comparing_groups import group_plans
 from dayzero.judging.screening import screening_of
 from dayzero.provenance.lock import pins
 from dayzero.provenance.traffic_files import with_case_pins
@@ -111,7 +111,7 @@ def stated_deployment(
         price=deployment.price,
         context=deployment.stated_context,
         expected_gpus=deployment.expect.count if deployment.url else None,
-        fidelity=planned_fidelity(deployment) if "fidelity" in deployment.checks else None,
+        **group_plans(deployment),
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from dayzero.engines.registry import ENGINES
 from dayzero.engines.start_logs import Compilations
 from dayzero.errors import DayzeroError
-from dayzero.judging.fidelity import StoredFidelity
+from dayzero.judging.comparing_groups import COMPARING_GROUPS, ComparingGroup, Stored
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.progress_lines import round_lines, shown_step
 from dayzero.pipeline.run_context import Job
@@ -24,7 +24,6 @@ from dayzero.rules.check_gates import unmet
 from dayzero.rules.durations import START
 from dayzero.rules.turns import Planned
 from dayzero.serving.lease import Abandoned, Claim, Lease, ask, lease
-from dayzero.study import fidelity
 from dayzero.study.cases import Case
 from dayzero.study.traffic import FILE_KEYS
 
@@ -186,8 +185,8 @@ def run_checks(job: Job, group: str) -> None:
         record = _run_attempt(job, claim, task, slot, partial(work, died_before=True))
     if not record.valid:
         raise DayzeroError("\n".join(problem.text for problem in record.problems))
-    if group == fidelity.GROUP:
-        _say_verdicts(job, record.results)
+    if group in COMPARING_GROUPS:
+        _say_verdicts(job, COMPARING_GROUPS[group], record.results)
         return
     passed = sum(result.status == "pass" for result in record.results)
     say(f"{group} checks: {passed} of {len(record.results)} passed")
@@ -198,29 +197,30 @@ def require_gates(job: Job) -> None:
         slots = job.slots([])
         records = [slots.checks(group).accepted() for group in job.deployment.gate_groups()]
         results = [result for record in records if record for result in record.results]
-        if fidelity.GROUP in job.deployment.checks:
-            results = _open(job).judged(job.label, results)
+        for name, group in COMPARING_GROUPS.items():
+            if name in job.deployment.checks:
+                results = _open(job, group).judged(job.label, results)
         if reasons := unmet(job.deployment.gates, results):
             listed = "".join(f"\n- {reason.text}" for reason in reasons)
             raise DayzeroError(f"its matrix does not start until its gates pass:{listed}")
 
 
-def _say_verdicts(job: Job, results: list[CheckResult]) -> None:
-    stored, reference = _open(job), job.study.fidelity_references()[job.label]
+def _say_verdicts(job: Job, group: ComparingGroup, results: list[CheckResult]) -> None:
+    stored, reference = _open(job, group), group.references(job.study)[job.label]
     for result in stored.judged(job.label, results):
-        if result.check in fidelity.AGAINST_REFERENCE and not stored.is_stored(reference):
-            job.say(f"{result.group}.{result.check}: to be judged once {reference} has been scored")
+        if result.check in group.against_reference and not stored.is_stored(reference):
+            job.say(f"{group.name}.{result.check}: to be judged once {reference} has been scored")
         else:
             detail = "".join(letter if letter.isprintable() else " " for letter in result.detail)
-            job.say(f"{result.group}.{result.check}: {result.status}: {detail}")
+            job.say(f"{group.name}.{result.check}: {result.status}: {detail}")
 
 
-def _open(job: Job) -> StoredFidelity:
+def _open(job: Job, group: ComparingGroup) -> Stored:
     """Open the stored scores that are needed to judge the deployment."""
-    references = job.study.fidelity_references()
+    references = group.references(job.study)
     first = next(iter(references))  # the reference of the deployments that name none
     names = dict.fromkeys([first, job.label, references[job.label]])
-    return StoredFidelity(job.results, [job.slots([], name).plan for name in names], restorable=True)
+    return group.open(job.results, [job.slots([], name).plan for name in names])
 
 
 def _restore_if_planned(job: Job, slot: Slot[R]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from dayzero.errors import DayzeroError
 from dayzero.findings.screening_reasons import why
+from dayzero.judging.comparing_groups import COMPARING_GROUPS
 from dayzero.judging.screening import Screening, screening_of
 from dayzero.judging.slots import Slots
 from dayzero.pipeline.earlier import renamed_deployments
@@ -21,7 +22,6 @@ from dayzero.rules.goal import goal_cases
 from dayzero.rules.screening import UNSCREENED, Decision
 from dayzero.rules.turns import Planned, deal, rounds_that_fit
 from dayzero.serving.sharing import first_sharers
-from dayzero.study import fidelity
 from dayzero.study.deployments import Deployment
 from dayzero.study.schema import Study
 from dayzero.wording import grouped
@@ -198,10 +198,12 @@ def restore_screening(work: Work) -> None:
 
 def awaited_scorings(study: Study, deployment: str) -> dict[str, str]:
     """The tasks of other deployments that this one's gates need: by the name of each, its deployment."""
-    if not fidelity.needs_reference(study.deployments[deployment].gates):
-        return {}
-    reference = study.fidelity_references()[deployment]
-    return {} if reference == deployment else {f"{reference}/{fidelity.GROUP}": reference}
+    return {
+        f"{reference}/{group.name}": reference
+        for group in COMPARING_GROUPS.values()
+        if group.needs_reference(study.deployments[deployment].gates)
+        and (reference := group.references(study)[deployment]) != deployment
+    }
 
 
 def _in_turns(study: Study, slots: Mapping[str, Slots]) -> list[Task]:
@@ -227,7 +229,7 @@ def _scorings_first(tasks: list[Task], awaited: Mapping[str, Mapping[str, str]])
 
     It joins a start of the reference that comes earlier anyway, if there is one.
     """
-    for scoring in [task for task in tasks if task.subject == fidelity.GROUP and task.needs_server]:
+    for scoring in [task for task in tasks if task.subject in COMPARING_GROUPS and task.needs_server]:
         after_own_task = None  # the position and the turn just after the reference's latest task
         for index, task in enumerate(tasks[: tasks.index(scoring)]):
             if task.needs_server and task.deployment == scoring.deployment:
