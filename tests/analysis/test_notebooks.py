@@ -53,7 +53,9 @@ def test_a_notebook_has_short_cells_and_uses_only_the_listed_names(path):
 
 @pytest.mark.parametrize("owner", OWNERS)
 def test_every_listed_name_exists(owner):
-    assert listed(owner) <= {*dir(OWNERS[owner]), *getattr(OWNERS[owner], "__annotations__", ())}
+    study = load(ROOT / "reports/example/results/showcase")
+    made = {"study": study, "family": study.families()[0]}.get(owner, OWNERS[owner])
+    assert listed(owner) <= {*dir(made), *getattr(made, "__annotations__", ())}
 
 
 def test_the_manual_lists_every_view():

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -98,7 +97,8 @@ def test_a_run_ends_with_the_reports_own_answer(finished):
 
 
 def test_without_a_goal_it_ends_with_the_medians_and_who_is_ahead(finished):
-    study = replace(finished, manifest=finished.manifest.model_copy(update={"goal": None}))
+    study = load(finished.records)
+    study.manifest = study.manifest.model_copy(update={"goal": None})
     shown = "\n".join(answer_lines(study))
     assert re.search(
         rf"plain +chat-c4 .* {study.case('plain', 'chat-c4').medians['output_throughput']:.1f} ", shown
