@@ -8,7 +8,6 @@ whole; see `ReportFolder`.
 import base64
 import os
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -52,14 +51,14 @@ def build_report(results: ResultsDir, output: Path, say: Say, executed_by_author
         with started_kernel(output) as kernel:
             for name in NOTEBOOKS:
                 if name not in planned.notebook_names:
-                    write_files(draft, run_notebook(results, output, name, say, kernel))
+                    write_files(draft, _generated_notebook(results, output, name, kernel, say))
         for name, file in zip(planned.notebook_names, planned.notebooks, strict=True):
             if executed_by_author:
                 copy = read_limited(executed_by_author / file, MAX_NOTEBOOK_BYTES, "an executed notebook")
                 write_files(draft, {file: copy})
                 continue
             try:
-                write_files(draft, run_notebook(results, output, name, say))
+                write_files(draft, _author_notebook(results, output, name, say))
             except DayzeroError as error:
                 failures.append(str(error))
         failures += _write_pages(results, output, draft, say)
@@ -84,29 +83,13 @@ def write_tables(results: ResultsDir, output: Path | None = None) -> Study:
     return study
 
 
-def run_notebook(
-    results: ResultsDir, output: Path, name: str, say: Say, shared: Kernel | None = None
-) -> Files:
+def run_notebook(results: ResultsDir, output: Path, name: str, say: Say) -> Files:
     """Execute one of NOTEBOOKS or one of the author's in `output`, and return its figures and NAME.ipynb."""
-    file = f"{name}.ipynb"
-    is_ours = name not in results.manifest().report.notebook_names
-    source = (bundled("notebooks") if is_ours else results.author_dir) / file
-    say(f"report: executing {file}" if is_ours else f"report: executing the author's {file}")
     output.mkdir(parents=True, exist_ok=True)
-    with nullcontext(shared) if shared else started_kernel(output) as kernel:
-        try:
-            notebook = execute(source, _relative_path(results.folder, output), kernel, say)
-        except DayzeroError as error:
-            raise DayzeroError(f"{error}\n{_RECORDS_ARE_SAFE}" if is_ours else str(error)) from None
-    if is_ours:
-        drop_empty_sections(notebook)
-        return {**_extract_charts(notebook), file: notebook_text(notebook)}
-    # The author's charts stay in the notebook as PNG only, so that its page needs nothing but the notebook.
-    _extract_charts(notebook)
-    content = notebook_text(notebook).encode()
-    if len(content) > MAX_NOTEBOOK_BYTES:
-        raise DayzeroError(f"{file} with its outputs is over the limit of {MAX_NOTEBOOK_BYTES // 2**20} MiB")
-    return {file: content}
+    if name in results.manifest().report.notebook_names:
+        return _author_notebook(results, output, name, say)
+    with started_kernel(output) as kernel:
+        return _generated_notebook(results, output, name, kernel, say)
 
 
 def write_site(
@@ -129,6 +112,30 @@ def write_site(
             folder.swap_in(draft, say)
     if mistakes:
         raise DayzeroError("\n".join(mistakes))
+
+
+def _generated_notebook(results: ResultsDir, output: Path, name: str, kernel: Kernel, say: Say) -> Files:
+    file = f"{name}.ipynb"
+    say(f"report: executing {file}")
+    try:
+        notebook = execute(bundled("notebooks") / file, _relative_path(results.folder, output), kernel, say)
+    except DayzeroError as error:
+        raise DayzeroError(f"{error}\n{_RECORDS_ARE_SAFE}") from None
+    drop_empty_sections(notebook)
+    return {**_extract_charts(notebook), file: notebook_text(notebook)}
+
+
+def _author_notebook(results: ResultsDir, output: Path, name: str, say: Say) -> Files:
+    file = f"{name}.ipynb"
+    say(f"report: executing the author's {file}")
+    with started_kernel(output) as kernel:
+        notebook = execute(results.author_dir / file, _relative_path(results.folder, output), kernel, say)
+    # The author's charts stay in the notebook as PNG only, so that its page needs nothing but the notebook.
+    _extract_charts(notebook)
+    content = notebook_text(notebook).encode()
+    if len(content) > MAX_NOTEBOOK_BYTES:
+        raise DayzeroError(f"{file} with its outputs is over the limit of {MAX_NOTEBOOK_BYTES // 2**20} MiB")
+    return {file: content}
 
 
 def _extract_charts(notebook: NotebookNode) -> Files:
