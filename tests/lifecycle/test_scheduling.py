@@ -154,6 +154,17 @@ def test_other_weights_make_rounds_stale_and_damaged_ones_are_never_served(workb
     assert bench.rounds() == {"a/one-c1/round1": 2, "a/one-c1/round2": 1}
 
 
+def test_a_damaged_copy_is_mended_by_a_run_that_does_not_ask_for_it(workbench):
+    bench = workbench(rounds=2)
+    bench.run()
+    copy = bench.results / "a/one-c1/round1.json"
+    whole = copy.read_bytes()
+    copy.write_bytes(whole[:40])
+    bench.dayzero("rerun", "study.yaml", "a", "one-c1", "2")
+    assert copy.read_bytes() == whole
+    assert bench.rounds() == {"a/one-c1/round1": 1, "a/one-c1/round2": 2}
+
+
 def test_a_mistake_in_the_study_is_one_message_before_anything_runs(workbench):
     bench = workbench()
     bench.study["deployments"]["a"]["comand"] = bench.study["deployments"]["a"].pop("command")

@@ -269,8 +269,8 @@ class Run:
                 task.slot.keep_copy()
             elif task.state == "restorable" and (earlier := task.slot.accepted() or task.slot.restorable()):
                 restorable[path] = earlier.attempt
-                if task.carried_over and path not in wanted:
-                    task.slot.accept(earlier.attempt)
+                if path not in wanted and (task.carried_over or task.slot.path.exists()):
+                    task.slot.accept(earlier.attempt)  # no job will bring its copy up to date
                 elif path in wanted and not self._redo:
                     task.slot.keep_copy()  # its job may be stopped before it writes the new copy
         return restorable
