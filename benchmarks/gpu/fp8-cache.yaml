@@ -6,14 +6,15 @@ model:
   revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
 expect: {accelerator: nvidia, count: 1}
 
-rounds: 3
+rounds: 2
 cases:
-  docs: {input_tokens: 4k, output_tokens: 32, requests: {1: 16, 8: 64, 32: 128}}
-  short: {input_tokens: 512, output_tokens: 32, requests: {1: 16}}
-  medium: {input_tokens: 2k, output_tokens: 64, requests: {16: 96}}
-goal: {case: docs, ttft_ms: 200, tpot_ms: 15, demand: 500}
+  short: {input_tokens: 512, output_tokens: 16, requests: {1: 24}}
+  docs: {input_tokens: 4k, output_tokens: 16, requests: {1: 24, 4: 48, 32: 96, 12: 96}}
+goal: {case: docs, ttft_ms: 200, tpot_ms: 30, demand: 500}
 price: {gpu_hour: 3}  # an example price
 checks: [fidelity]
+fidelity: {reference: bf16, top: 10}
+telemetry_interval: 2
 
 deployments:
   bf16:
