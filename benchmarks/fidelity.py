@@ -6,8 +6,8 @@ Every server is scored once for each seed, with the default settings. The scores
 and what is there is not measured again. DAYZERO_TEST_MODEL names the model's folder. On a CPU the engines are
 those of `make test-cluster`, named by DAYZERO_TEST_LLAMA, DAYZERO_TEST_VLLM and DAYZERO_TEST_SGLANG.
 
-With --gpu it runs the `vllm` on the path. All servers share the card, so each is first timed alone, with the
-first seed. If that took every sample, the other seeds take as many, side by side and with no time budget.
+With --gpu it runs the `vllm` on the path. All servers share the card and are scored side by side, so each
+gets less done within its budget than it would alone.
 
 Exits non-zero if too many verdicts are wrong, or if a scoring took too long.
 """
@@ -198,14 +198,12 @@ def missing(name, seeds, records):
     return [seed for seed in seeds if not (records / f"{name}-{seed}.json").exists()]
 
 
-def measure(name, endpoint, seeds, records, **settings):
-    """Only a scoring with the default settings is timed."""
+def measure(name, endpoint, seeds, records):
     for seed in missing(name, seeds, records):
         began = time.monotonic()
-        scores = score(endpoint, built_in_texts(), Fidelity(seed=seed, **settings), timeout=600)
+        scores = score(endpoint, built_in_texts(), Fidelity(seed=seed), timeout=600)
         seconds = time.monotonic() - began
-        if not settings:
-            (records / f"{name}-{seed}.seconds").write_text(f"{seconds:.1f}\n")
+        (records / f"{name}-{seed}.seconds").write_text(f"{seconds:.1f}\n")
         scores.write(records / f"{name}-{seed}.json")
         print(
             f"{name}, seed {seed}: {seconds:.0f} s, {len(scores.named('given').positions)} given", flush=True
@@ -225,10 +223,8 @@ def measure_side_by_side(names, seeds, records, threads):
     with ExitStack() as stack:
         servers = {name: stack.enter_context(started(name, records, threads)) for name in names}
         endpoints = {name: endpoint for name, ready in servers.items() if (endpoint := ready())}
-        for name, endpoint in endpoints.items():
-            measure(name, endpoint, seeds[:1], records)
         pool = stack.enter_context(ProcessPoolExecutor(len(ON_GPU)))
-        jobs = [pool.submit(measure, *server, seeds, records, budget=3600) for server in endpoints.items()]
+        jobs = [pool.submit(measure, *server, seeds, records) for server in endpoints.items()]
         for job in jobs:
             job.result()
 
@@ -239,13 +235,6 @@ def report_time(name, records):
     figures = f"median {statistics.median(seconds):.0f} s, at most {max(seconds):.0f} s (under {most})"
     print("ok  " if max(seconds) < most else "MISS", f"{name}: {figures}")
     return max(seconds) < most
-
-
-def report_samples(name, seeds, records):
-    """The seeds that ran with no budget stand for the default only if the timed one scored as much."""
-    counts = {len(Scores.read(records / f"{name}-{seed}.json").named("long").positions) for seed in seeds}
-    print("ok  " if len(counts) == 1 else "MISS", f"{name}: long positions in each seed: {sorted(counts)}")
-    return len(counts) == 1
 
 
 def report_pair(name, reference, expectation, share, seeds, records):
@@ -293,8 +282,6 @@ def main():
     (measure_side_by_side if options.gpu else measure_in_turn)(names, seeds, records, options.threads)
     scored = [name for name in names if not missing(name, seeds, records)]
     met = [report_time(name, records) for name in scored]
-    if options.gpu:
-        met += [report_samples(name, seeds, records) for name in scored]
     met += [report_pair(*pair, seeds, records) for pair in PAIRS if set(pair[:2]) <= set(scored)]
     return 0 if all(met) and scored == names else 1
 

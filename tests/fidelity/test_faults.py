@@ -180,12 +180,14 @@ def test_only_an_unresolved_check_gets_samples_past_the_budget():
     assert more["decode"].facts["positions"] == first["decode"].facts["positions"]
 
 
-@pytest.mark.parametrize(("context", "depth"), [(None, 320), (1000, 320), (2000, 1280), (6000, 5120)])
+@pytest.mark.parametrize(
+    ("context", "depth"), [(None, 320), (1000, 320), (2000, 960), (4000, 2240), (6000, 4800)]
+)
 def test_time_is_spent_on_contexts_as_long_as_the_server_holds(context, depth):
     sound, faulty = (scores_of(*own, engine="sglang", context=context, **AMPLE) for own in ([], ["deeper"]))
     long = verdicts(faulty, sound)["long"]
     assert depth < long.facts["depth"] < depth + 100
-    assert long.status == ("fail" if depth > 1000 else "pass")
+    assert long.status == ("fail" if depth > 320 else "pass")
 
 
 def test_sides_with_different_budgets_are_compared_on_what_both_scored():

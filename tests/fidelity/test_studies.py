@@ -143,6 +143,9 @@ def test_a_site_has_the_divergences_of_private_texts_but_nothing_that_spells_the
             position.context for position in ours.series[name].positions
         }
         assert min(token for position in series.positions for token in position.ids) > 255
+        assert {tuple(position.logprobs) for position in series.positions} == {(0,)}
+    assert load(copy).fidelity_positions["found_probability"].isna().all()
+    assert compare_sides(*[read_side(str(copy.folder))] * 2, 0.05, ["b"]).status == 1
     positions = {position.context: position for position in theirs.series["given"].positions}.values()
     ids = [token for position in positions for token in position.ids]
     assert len(set(ids)) == len(ids), "a token can be recognised at another position"
@@ -172,6 +175,9 @@ def test_the_audit_finds_scores_that_were_swapped_or_a_verdict_that_was_written_
 
     assert not problems(receipt)
     assert problems(receipt.model_copy(update={"status": "pass"}))
+    file = slot.folder(1) / SCORES
+    file.write_text(file.read_text().replace('"depth":', '"kl":0,"depth":'))
+    assert problems(receipt)
     scores_of().write(slot.folder(1) / SCORES)
     assert problems(receipt)
 

@@ -68,9 +68,9 @@ def positions_frame(study: Study) -> pd.DataFrame:
             pair.kl,
             pair.found.before,
             pair.expected.likeliest,
-            math.exp(pair.expected.logprobs[0]),
+            math.exp(pair.expected.logprobs[0]) if pair.found.kl is None else math.nan,
             pair.found.likeliest,
-            math.exp(pair.found.logprobs[0]),
+            math.exp(pair.found.logprobs[0]) if pair.found.kl is None else math.nan,
         )
         for name, verdict in _verdicts(study)
         for pair in verdict.pairs

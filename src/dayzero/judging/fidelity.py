@@ -60,8 +60,11 @@ class StoredFidelity:
     def _judge(self, deployment: str) -> list[Verdict]:
         if (own := self.scores(deployment)) is None:
             return [Verdict(check, "damaged") for check in CHECKS]
+        return judge(own, self.reference(deployment), self.limits(deployment))
+
+    def reference(self, deployment: str) -> Reference:
         name = self.references[deployment]
-        return judge(own, Reference(name, self.scores(name), name == deployment), self.limits(deployment))
+        return Reference(name, self.scores(name), name == deployment)
 
     def judged(self, deployment: str, stored: Iterable[CheckResult]) -> list[CheckResult]:
         """The results of a deployment's valid attempts, with the six checks in place of the group's one."""

@@ -45,7 +45,7 @@ class Pair:
 
     @cached_property
     def kl(self) -> float:
-        return kl_divergence(self.expected, self.found)
+        return kl_divergence(self.expected, self.found) if self.found.kl is None else self.found.kl
 
     @property
     def same_top(self) -> bool:

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from dayzero.checks.evidence import Evidence
 from dayzero.files import write_atomic
 from dayzero.importers.details import ORIGIN, Origin
+from dayzero.judging.fidelity import StoredFidelity
 from dayzero.judging.screening import screening_of
 from dayzero.judging.slots import Slots
 from dayzero.provenance.lock import Lock
@@ -43,6 +44,8 @@ from dayzero.records.slots import OPENED, RECORD, LastRequest, Slot
 from dayzero.records.starts import StartRecord
 from dayzero.records.telemetry import part_file, part_files, read_samples
 from dayzero.report.export.folder import FILE_LIST, write_files
+from dayzero.rules.fidelity import Reference
+from dayzero.study import fidelity
 from dayzero.study.fields import DEFAULT_MARGIN
 from dayzero.yaml_text import yaml_text
 
@@ -84,13 +87,15 @@ def setup_items(results: ResultsDir) -> Iterator[Item]:
 
 def measured_items(results: ResultsDir) -> Iterator[Item]:
     manifest = checked_manifest(results)
+    scores = StoredFidelity(results, manifest.deployments)
     for deployment in manifest.deployments:
         slots = Slots(results, deployment)
         for path, _ in _starts(results, deployment.name):
             for part in part_files(path.parent / _TELEMETRY):
                 yield Item(part, partial(_copy_telemetry, part))
         for group in deployment.checks:
-            yield from _slot_items(slots.checks(group), group)
+            reference = scores.reference(deployment.name) if group == fidelity.GROUP else None
+            yield from _slot_items(slots.checks(group), group, reference)
         for case in deployment.cases:
             for slot in slots.all_of(case):
                 yield from _slot_items(slot)
@@ -105,7 +110,7 @@ def _starts(results: ResultsDir, deployment: str) -> Iterator[tuple[Path, StartR
             yield path, start
 
 
-def _slot_items(slot: Slot[Any], group: str = "") -> Iterator[Item]:
+def _slot_items(slot: Slot[Any], group: str = "", reference: Reference | None = None) -> Iterator[Item]:
     """The files of a round, or of the `group` of checks."""
     scrub = partial(scrubbed_checks, slot) if group else scrubbed
     if accepted := slot.accepted():
@@ -120,7 +125,7 @@ def _slot_items(slot: Slot[Any], group: str = "") -> Iterator[Item]:
         if not group:
             yield from _raw_items(folder, attempt.valid)
         elif slot.is_current(attempt):  # other evidence may be that of a check that the user has removed
-            yield from _evidence_items(folder, group)
+            yield from _evidence_items(folder, group, reference)
 
 
 def _raw_items(folder: Path, is_valid: bool) -> Iterator[Item]:
@@ -158,9 +163,9 @@ def _copy_telemetry(path: Path, target: Path, scrubber: Scrubber) -> None:
                     break
 
 
-def _evidence_items(folder: Path, group: str) -> Iterator[Item]:
-    if scores := Scores.read_if_whole(folder / SCORES):
-        yield Item(folder / SCORES, partial(copy_scores, scores))
+def _evidence_items(folder: Path, group: str, reference: Reference | None) -> Iterator[Item]:
+    if reference and (scores := Scores.read_if_whole(folder / SCORES)):
+        yield Item(folder / SCORES, partial(copy_scores, scores, reference))
     for path in sorted([*folder.glob("evidence/*.json"), *folder.glob(tool_calls.PRIVATE)]):
         if not path.is_symlink():
             yield Item(path, partial(_copy_evidence, path, group))

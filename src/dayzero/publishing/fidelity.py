@@ -5,37 +5,46 @@ import os
 from functools import cache
 from pathlib import Path
 
+from dayzero.metrics.divergence import kl_divergence
 from dayzero.publishing.marks import scrubbed
 from dayzero.publishing.scrubbing import Scrubber
-from dayzero.records.scores import Position, Scores
+from dayzero.records.scores import Position, Scores, Series
+from dayzero.rules.fidelity import AGAINST_ITSELF, FLOOR_SERIES, FLOOR_SERIES_OF_0_2, SHARED_SERIES, Reference
 
 KEEP = "fidelity.texts"
 """The value of --keep that publishes what the scores show of the user's texts."""
+_COMPARED = (*AGAINST_ITSELF.values(), FLOOR_SERIES, FLOOR_SERIES_OF_0_2)
 
 
-def copy_scores(scores: Scores, target: Path, scrubber: Scrubber) -> None:
+def copy_scores(scores: Scores, reference: Reference, target: Path, scrubber: Scrubber) -> None:
     if scores.private and not scores.withheld and not scrubber.prompts and KEEP not in scrubber.keep:
-        scores = withheld(scores)
+        scores = withheld(scores, reference)
     scrubbed(scores, scrubber).write(target)
 
 
-def withheld(scores: Scores) -> Scores:
-    """Remove the texts, and everything from which they could be rebuilt. No divergence changes.
+def withheld(scores: Scores, reference: Reference) -> Scores:
+    """Keep only the divergences. With the log-probabilities and the model, a text could be worked out."""
+    trusted = {tested: scores.named(name) for name, tested in _COMPARED}
+    trusted |= {name: (reference.scores or Scores()).named(name) for name in SHARED_SERIES.values()}
+    series = {}
+    for name, part in scores.series.items():
+        expected = {position.context: position for position in trusted.get(name, Series()).positions}
+        positions = [_withheld_position(found, expected.get(found.context)) for found in part.positions]
+        series[name] = part.model_copy(update={"positions": positions})
+    return scores.model_copy(update={"series": series, "withheld": True, "reference": reference.name})
 
-    A token's id is replaced by a keyed hash of the id and its context. So two deployments still agree on a
-    token at one position, and the token cannot be recognised at another.
-    """
 
-    def hashed(position: Position) -> Position:
-        hidden = {
-            "context": _keyed_hash(position.context),
-            "ids": [int(_keyed_hash(f"{position.context} {token}"), 16) for token in position.ids],
-            "before": None,
-            "likeliest": None,
-        }
-        return position.model_copy(update=hidden)
-
-    return scores.with_positions(hashed).model_copy(update={"withheld": True})
+def _withheld_position(found: Position, expected: Position | None) -> Position:
+    """The likeliest token is hashed with its context, so it compares there and can be recognised nowhere."""
+    return Position(
+        context=_keyed_hash(found.context),
+        text=found.text,
+        depth=found.depth,
+        ids=[int(_keyed_hash(f"{found.context} {found.ids[0]}"), 16)],
+        logprobs=[0],
+        shortfall=found.shortfall,
+        kl=kl_divergence(expected, found) if expected else None,
+    )
 
 
 def _keyed_hash(text: str) -> str:

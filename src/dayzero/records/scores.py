@@ -53,6 +53,8 @@ class Position(Part):
     """The end of the context, as text."""
     likeliest: Answer | None = None
     """The first of `ids`, as text."""
+    kl: float | None = Field(None, ge=0)
+    """Where the log-probabilities are withheld: its divergence from the position that it is held against."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -88,7 +90,9 @@ class Scores(Record):
     private: bool = False
     """Whether the texts are the user's own."""
     withheld: bool = False
-    """Whether publishing has removed the words, and replaced the token ids and the digests."""
+    """Whether publishing has removed what could give the texts away."""
+    reference: Public | None = None
+    """If so, the deployment that `given` and `long` were held against."""
     series: dict[Public, Series] = {}
     """By name:
 
@@ -127,15 +131,8 @@ class Scores(Record):
         chats = {name: rewritten(part) for name, part in self.chats.items()}
         return self.model_copy(update={"series": series, "chats": chats})
 
-    def with_positions(self, rewrite: Callable[[Position], Position]) -> "Scores":
-        series = {
-            name: part.model_copy(update={"positions": list(map(rewrite, part.positions))})
-            for name, part in self.series.items()
-        }
-        return self.model_copy(update={"series": series})
-
     def digest(self) -> str:
-        """Hash the numbers that publishing never changes. This ties the scores to their attempt's record."""
+        """Hash the numbers. This ties the scores to their attempt's record."""
         logprobs = {
             name: [position.logprobs for position in part.positions] for name, part in self.series.items()
         }

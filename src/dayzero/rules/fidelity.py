@@ -27,6 +27,7 @@ AGAINST_ITSELF = {
 }
 """For each check, the trusted series and the tested one."""
 FLOOR_SERIES = ("plain", "swapped")
+FLOOR_SERIES_OF_0_2 = ("given", "given_again")
 LARGEST_SHORTFALL = 0.25
 """In nats. Two logits in half precision may swap places within this."""
 NOISIEST_FLOOR = 5
@@ -70,7 +71,7 @@ def noise_floor(scores: Scores) -> float | None:
     Now and then a text does repeat the swapped words, and would set a mean alone.
     It uses neither decoding, nor load, nor a shared cache, so no fault of those can excuse itself.
     """
-    names = ("given", "given_again") if scores.is_of_0_2 else FLOOR_SERIES
+    names = FLOOR_SERIES_OF_0_2 if scores.is_of_0_2 else FLOOR_SERIES
     if not (pairs := pairs_of(*(scores.named(name).positions for name in names))):
         return None
     return mean_kl(pairs) if scores.is_of_0_2 else median(map(fmean, by_text(pairs, lambda pair: pair.kl)))
@@ -121,7 +122,8 @@ def _against_reference(check: str, scores: Scores, reference: Reference, limits:
         return _by_token_counts(scores, reference.scores, reference.name)
     # One side may have had the time for more samples, but both begin with the same.
     expected, found = (side.named(SHARED_SERIES[check]).positions for side in (reference.scores, scores))
-    if not (expected and found and expected[0].context == found[0].context):
+    begin_alike = expected and found and expected[0].context == found[0].context
+    if not begin_alike or scores.reference not in (None, reference.name):
         return Verdict(check, "other_tokens", facts)
     sides = [reference.scores, scores]
     verdict = _by_divergence(check, pairs_of(expected, found), reference.name, sides, limits)

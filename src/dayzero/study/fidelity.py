@@ -31,7 +31,7 @@ class Fidelity(Strict):
     keep `limit`."""
     floor_multiple: float = Field(DEFAULT_FLOOR_MULTIPLE, ge=0)
     """A divergence fails only if it is also over this many times the noise floor."""
-    budget: Seconds = 20
+    budget: Seconds = 24
     """The time within which further samples are scored. The keys below size one sample, and the first is
     always whole."""
     texts: Text | None = None
@@ -45,8 +45,8 @@ class Fidelity(Strict):
     top: int = Field(20, ge=5, le=100)
     """How many log-probabilities are kept of each position. vLLM gives over 20 only with `--max-logprobs`."""
     long_tokens: Annotated[Tokens, Field(ge=256)] = 1024
-    """The context before the passages of the check `long`. Further samples have 4 and then 16 times as much,
-    where that fits. The prompts of `cached` have an eighth of it, and at least 144 tokens."""
+    """The context before the passages of the check `long`. Further samples have up to 15 times as much,
+    as far as it fits. The prompts of `cached` have an eighth of it, and at least 144 tokens."""
     new_tokens: int = Field(8, ge=4, le=256)
     """The tokens that are generated from each prompt, and four times as many from one that invites drafts."""
     concurrency: int = Field(8, ge=2, le=512)

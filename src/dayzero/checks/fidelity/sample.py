@@ -14,8 +14,10 @@ from dayzero.load import cache
 from dayzero.records.scores import Position
 from dayzero.study.fidelity import Fidelity
 
-GROWTH = 4
-"""The long context grows by this factor in the second sample, and again in the third."""
+GREATEST_MULTIPLE = (1, 7, 15)
+"""Of `long_tokens`, in the first sample, in the second, and in later ones."""
+_MULTIPLES = (15, 7, 3, 1)
+"""Each is just under a power of two, so that with its passages it nearly fills a usual context."""
 _MOST_TOKENS_FOR_OVERLAP = 128
 
 
@@ -34,8 +36,8 @@ class Sample:
 
     def long(self) -> list[Position]:
         """Score at the greatest of this sample's lengths that the server is known to hold."""
-        for power in range(min(self.number, 2), -1, -1):
-            passages = self.passages.long(self.number, self.settings.long_tokens * GROWTH**power)
+        for multiple in _MULTIPLES[_MULTIPLES.index(GREATEST_MULTIPLE[min(self.number, 2)]) :]:
+            passages = self.passages.long(self.number, self.settings.long_tokens * multiple)
             if len(passages[-1].tokens) < (self.client.endpoint.context or 0):
                 break
         return self.client.score(passages)

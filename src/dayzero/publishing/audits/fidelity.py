@@ -23,7 +23,9 @@ def fidelity_problems(
         yield f"{SCORES} is missing"
         return
     scores = Scores.read(folder / SCORES)
-    if len(results) != 1 or check_differences(results[0], receipt(scores), audit):
+    is_withheld = scores.private and scores.withheld
+    left_out = ["facts"] if is_withheld else []  # they have the digest of the log-probabilities
+    if len(results) != 1 or check_differences(results[0], receipt(scores), audit, left_out):
         yield f"{SCORES} does not hold the scores that this attempt recorded"
     if tuple(scores.series) not in (SERIES, SERIES_OF_0_2) or tuple(scores.chats) != tuple(CHATS):
         yield f"{SCORES} has other series or chats than the group takes"
@@ -36,8 +38,10 @@ def fidelity_problems(
         lists = [position.logprobs for position in series.positions]
         if not all(_is_top_list(logprobs, settings.top) for logprobs in lists):
             yield f"the series {name} of {SCORES} holds a list that is no top of a distribution"
-    if scores.withheld:
-        audit.skip("which tokens {} scored, since the texts are private", "fidelity run")
+    if is_withheld:
+        audit.skip("the divergences of single positions in {}, since the texts are private", "fidelity run")
+    elif any(position.kl is not None for series in scores.series.values() for position in series.positions):
+        yield f"{SCORES} states divergences, which must follow from its log-probabilities"
     audit.checked["check"] += len(CHECKS)
 
 
