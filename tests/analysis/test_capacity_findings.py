@@ -37,6 +37,14 @@ def test_an_unresolved_step_is_no_upper_bound_of_the_capacity(tmp_path):
     assert upper_ends(study) == [math.inf]
 
 
+def test_the_finding_names_only_rates_that_were_tried(tmp_path):
+    study = Recorder(tmp_path, deployment("a", [case("search", None, rounds=2, kind="slo")]))
+    study.round("a", "search", 1, {"slo_max_rate": 9, "slo_upper_rate": 12})
+    study.round("a", "search", 2, {"slo_max_rate": 8, "slo_upper_rate": 15})
+    [values] = load(study.results).findings.query("code == 'slo_capacity'")["values"]
+    assert (values["rate"], values["missed"]) == (8, 12)
+
+
 def test_a_search_of_the_first_version_keeps_its_upper_bound_beside_a_new_search(tmp_path):
     study = Recorder(tmp_path, deployment("a", [case("search", None, rounds=2, kind="slo")]))
     steps = [SloStep(rate=9, met=True), SloStep(rate=12, met=False)]

@@ -1,6 +1,7 @@
 """What the SLO searches found."""
 
 from collections.abc import Iterator
+from statistics import median_low
 
 from dayzero.analysis.results import CaseResults
 from dayzero.analysis.shapes import shape
@@ -28,9 +29,15 @@ def _searches(study: Study) -> Iterator[tuple[CaseResults, list[RoundRecord]]]:
 )
 def slo_capacity(study: Study) -> Iterator[Values]:
     for case, _ in _searches(study):
-        if rate := case.medians.get(_RATE.key):
-            rates = {"rate": rate, "missed": case.medians.get("slo_upper_rate")}
+        if rate := _typical_rate(case, _RATE.key):
+            rates = {"rate": rate, "missed": _typical_rate(case, "slo_upper_rate")}
             yield case.where | rates | {"shape": shape(case.plan, with_limits=False)}
+
+
+def _typical_rate(case: CaseResults, key: str) -> float | None:
+    """The lower median, since no search has tried the rate between two rounds."""
+    rates = [rate for record in case.accepted if (rate := record.metrics.get(key)) is not None]
+    return median_low(rates) if rates else None
 
 
 @finding(

@@ -126,7 +126,9 @@ def figures_of(study: Study, found: Choice, best: Candidate) -> pd.DataFrame:
 def _divergence(study: Study, found: Choice, best: Candidate) -> dict[str, str]:
     """Say how close its answers are to its reference's. If it is the reference, take the next best."""
     leads = found.leads
-    rows = study.fidelity.query("check == 'reference' and status == 'pass'").to_dict("records")
+    unsound = study.fidelity.query("status in ['fail', 'error']")["deployment"]
+    sound = study.fidelity[~study.fidelity["deployment"].isin(unsound)]
+    rows = sound.query("check == 'reference' and status == 'pass'").to_dict("records")
     passed = {frozenset([row["deployment"], row["reference"]]): row for row in rows}
     for other in *sorted(leads, key=lambda name: leads[name].ratio), *found.candidates:
         if row := passed.get(frozenset([best.name, other])):

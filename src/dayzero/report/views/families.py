@@ -105,13 +105,13 @@ def glance(page: Page, families: list[Family]) -> None:
 
 def medians(page: Page, family: Family) -> None:
     compared = family.headline
-    metrics = [*compared, tail(family.cases, "itl")]
+    metrics, amount = [*compared, tail(family.cases, "itl")], "requests"
     if (family.cases["kind"] == "slo").any():
-        compared = judged(family.cases)
+        compared, amount = judged(family.cases), "completed"  # a search chooses how many it sends
         metrics = [*compared, *map(metric, ["slo_upper_rate", "request_goodput", "output_throughput"])]
     if family.cases["shared_prefix"].any():
         metrics.append(metric("cached_ratio"))
-    table = _medians(family.cases, metrics, "requests")
+    table = _medians(family.cases, metrics, amount)
     cases = map(page.study.case, table["deployment"], table["case"])
     table["widest_spread"] = [_widest_spread(case, compared) for case in cases]
     page.table(table, f"{family.name}: medians of the rounds", numbers=["rounds"], labels=["widest_spread"])
