@@ -1,5 +1,7 @@
+# The study behind reports/example.
 study: fp8-cache
 title: Is an FP8 KV cache worth it for questions about documents?
+report: {text: fp8-cache.md}
 
 model:
   repo: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -8,10 +10,11 @@ expect: {accelerator: nvidia, count: 1}
 
 rounds: 2
 cases:
-  short: {input_tokens: 512, output_tokens: 16, requests: {1: 24}}
-  docs: {input_tokens: 4k, output_tokens: 16, requests: {1: 24, 4: 48, 32: 96, 12: 96}}
+  short: {input_tokens: 512, output_tokens: 16, requests: {1: 16}}
+  summaries: {input_tokens: 4k, output_tokens: 96, requests: {32: 96}}
+  docs: {input_tokens: 4k, output_tokens: 16, requests: {1: 24, 4: 48, 12: 96}}
 goal: {case: docs, ttft_ms: 200, tpot_ms: 30, demand: 500}
-price: {gpu_hour: 3}  # an example price
+price: {gpu_hour: 3, currency: USD}  # an example price
 checks: [fidelity]
 fidelity: {reference: bf16, top: 10}
 telemetry_interval: 2

@@ -1,7 +1,6 @@
-# The study behind reports/example. README.md in this folder says how to run it.
+# README.md in this folder says how to run it.
 study: showcase
 title: vLLM and SGLang on one GPU, with random weights
-report: {text: showcase.md}
 
 model: {path: model}  # from random_llama.py
 expect: {accelerator: nvidia, count: 1}

@@ -1,68 +1,57 @@
-study: showcase
-title: vLLM and SGLang on one GPU, with random weights
+study: fp8-cache
+title: Is an FP8 KV cache worth it for questions about documents?
 goal:
-  case: short
-  ttft_ms: 1000.0
-  tpot_ms: 20.0
+  case: docs
+  ttft_ms: 200.0
+  tpot_ms: 30.0
   demand: 500.0
+price:
+  gpu_hour: 3.0
+  currency: USD
 report:
-  text: source/showcase.md
+  text: source/fp8-cache.md
 model:
-  path: model
+  repo: HuggingFaceTB/SmolLM2-135M-Instruct
+  revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
 expect:
   accelerator: nvidia
   count: 1
-timeouts:
-  start: 5m
-  idle: 1m
-  probe: 1m
-rounds: 3
-starts: 3
+rounds: 2
 cases:
   short:
-    input_tokens: 128
-    output_tokens: 128
+    input_tokens: 512
+    output_tokens: 16
     requests:
-      1: 4
-      16: 64
-      128: 384
-  long:
+      1: 16
+  summaries:
     input_tokens: 4k
-    output_tokens: 128
+    output_tokens: 96
     requests:
-      8: 24
-  agent:
-    turns: 4
-    system_tokens: 2k
-    input_tokens: 256
-    output_tokens: 64
-    sessions:
-      8: 16
+      32: 96
+  docs:
+    input_tokens: 4k
+    output_tokens: 16
+    requests:
+      1: 24
+      4: 48
+      12: 96
 checks:
 - fidelity
 fidelity:
-  long_tokens: 2k
-  concurrency: 8
+  reference: bf16
+  top: 10
+telemetry_interval: 2
 deployments:
-  vllm:
+  bf16:
     engine: vllm
     env:
       VLLM_USE_FLASHINFER_SAMPLER: '0'
+      VLLM_USE_DEEP_GEMM: '0'
       VLLM_WORKER_MULTIPROC_METHOD: fork
     command: |
-      vllm serve $MODEL --host $HOST --port $PORT --attention-backend TRITON_ATTN \
-        --max-model-len 8192 --cudagraph-capture-sizes 1 8 16 32 64 128 \
-        --kv-cache-memory-bytes 16G --gpu-memory-utilization 0.4 --enable-prompt-tokens-details
-  sglang:
-    engine: sglang
-    env:
-      SGLANG_IS_FLASHINFER_AVAILABLE: 'false'
-      SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK: '1'
-    command: |
-      export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=file://$(mktemp)
-      python3 -m sglang.launch_server --model-path $MODEL --host $HOST --port $PORT \
-        --attention-backend triton --sampling-backend pytorch --disable-prefill-cuda-graph \
-        --context-length 8192 --cuda-graph-bs-decode 1 8 16 32 64 128 \
-        --max-total-tokens 524288 --enable-metrics --enable-cache-report
-price:
-  gpu_hour: 3.5
+      vllm serve $MODEL --host $HOST --port $PORT --max-model-len 8192 --max-num-seqs 64 \
+        --kv-cache-memory-bytes 2G --gpu-memory-utilization 0.1 --cudagraph-capture-sizes 1 2 4 8 16 24 32 48 64
+  fp8:
+    extends: bf16
+    flags:
+      --kv-cache-dtype: fp8

@@ -23,7 +23,7 @@ from dayzero.records.starts import LogFacts
 SERVER = Server(10, 0.1, 0.02, slots=64, decodes_during_prefill=True)
 SHORT, LONG = [(128, 64)] * 32, [(8192, 64)] * 32
 CODES = {"freeze", "prefill_stalls", "running_cap", "merged_chunks"}
-EXAMPLE = Path(__file__).parents[2] / "reports/example/results/showcase"
+H200_STUDY = Path(__file__).parents[1] / "fixtures/h200-study/showcase"
 
 
 def write(path, requests, **header):
@@ -176,8 +176,8 @@ def test_only_what_the_command_leaves_open_is_the_engines_choice(tmp_path):
     assert found(study.results, "engine_choices")[0]["chosen"] == ["--dtype bfloat16", "--moe-backend MARLIN"]
 
 
-def test_the_example_has_a_freeze_merged_chunks_and_stalls_each_with_a_timeline():
-    study, shown = load(EXAMPLE), []
+def test_a_real_study_has_a_freeze_merged_chunks_and_stalls_each_with_a_timeline():
+    study, shown = load(H200_STUDY), []
     own = study.findings[study.findings["code"].isin(CODES)]
     assert set(own[["code", "deployment", "case"]].itertuples(index=False, name=None)) == {
         ("freeze", "sglang", "short-c128"),

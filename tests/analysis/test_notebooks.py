@@ -53,7 +53,7 @@ def test_a_notebook_has_short_cells_and_uses_only_the_listed_names(path):
 
 @pytest.mark.parametrize("owner", OWNERS)
 def test_every_listed_name_exists(owner):
-    study = load(ROOT / "reports/example/results/showcase")
+    study = load(ROOT / "reports/example/results/fp8-cache")
     made = {"study": study, "family": study.families()[0]}.get(owner, OWNERS[owner])
     assert listed(owner) <= {*dir(made), *getattr(made, "__annotations__", ())}
 
@@ -65,7 +65,7 @@ def test_the_manual_lists_every_view():
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize("is_measured", [True, False])
 def test_the_notebook_for_exploring_runs(tmp_path, is_measured):
-    measured = ROOT / "reports/example/results/showcase"
+    measured = ROOT / "reports/example/results/fp8-cache"
     variables = {
         "results": measured if is_measured else Recorder(tmp_path, deployment("a", [case()])).results
     }
