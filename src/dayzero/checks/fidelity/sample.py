@@ -14,10 +14,9 @@ from dayzero.load import cache
 from dayzero.records.scores import Position
 from dayzero.study.fidelity import Fidelity
 
-GREATEST_MULTIPLE = (1, 7, 15)
-"""Of `long_tokens`, in the first sample, in the second, and in later ones."""
-_MULTIPLES = (15, 7, 3, 1)
-"""Each is just under a power of two, so that with its passages it nearly fills a usual context."""
+MULTIPLES = ((1,), (7, 3, 1), (15, 7, 3, 1))
+"""The multiples of `long_tokens` to try in the first sample, in the second, and in later ones. Each is just
+under a power of two, so that with its passages it nearly fills a usual context."""
 _MOST_TOKENS_FOR_OVERLAP = 128
 
 
@@ -36,7 +35,7 @@ class Sample:
 
     def long(self) -> list[Position]:
         """Score at the greatest of this sample's lengths that the server is known to hold."""
-        for multiple in _MULTIPLES[_MULTIPLES.index(GREATEST_MULTIPLE[min(self.number, 2)]) :]:
+        for multiple in MULTIPLES[min(self.number, 2)]:
             passages = self.passages.long(self.number, self.settings.long_tokens * multiple)
             if len(passages[-1].tokens) < (self.client.endpoint.context or 0):
                 break

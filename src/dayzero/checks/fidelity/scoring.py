@@ -10,7 +10,7 @@ from typing import TypeVar
 from dayzero.checks.fidelity import chats
 from dayzero.checks.fidelity.client import Client
 from dayzero.checks.fidelity.passages import Passages
-from dayzero.checks.fidelity.sample import GREATEST_MULTIPLE, Sample
+from dayzero.checks.fidelity.sample import MULTIPLES, Sample
 from dayzero.checks.verdicts import NoAnswer, Skip, Verdict, verdict_of
 from dayzero.engines.endpoint import Endpoint
 from dayzero.engines.registry import ENGINES
@@ -72,7 +72,7 @@ class _Scoring:
         for number in range(1, self._passages.samples):
             expected = sum(self._seconds.get((number - 1, name), 0) for name in _WHILE_TIME_LASTS)
             if number == 1:
-                expected += (GREATEST_MULTIPLE[1] - 1) * self._seconds[0, "long"]
+                expected += (max(MULTIPLES[1]) - 1) * self._seconds[0, "long"]
             if time.monotonic() + expected > deadline:
                 return
             self.take(number, _WHILE_TIME_LASTS, deadline)
